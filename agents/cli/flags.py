@@ -1,0 +1,72 @@
+"""Command-line flags, made from the fields of config dataclasses."""
+
+import argparse
+import dataclasses
+import re
+import typing
+from collections.abc import Sequence
+from typing import Any, Literal, NoReturn
+
+from agents.settings import flag, suggest
+
+
+class BadInput(Exception):
+    """A mistake in the command. It is reported in one line, with no traceback."""
+
+
+class Parser(argparse.ArgumentParser):
+    """Gives only the flags that were typed, as text, for `settings.read` to make sense of."""
+
+    def __init__(self, **options: Any) -> None:
+        # An abbreviation that works today would break when a new flag shares its start.
+        super().__init__(allow_abbrev=False, argument_default=argparse.SUPPRESS, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise BadInput(f"{message}. See {self.prog} --help.")
+
+    def read(self, argv: Sequence[str]) -> dict[str, Any]:
+        parsed, unknown = self.parse_known_args([_tidy(word) for word in argv])
+        given = vars(parsed)
+        known = given.pop("flags")
+        if unknown:
+            word = unknown[0].partition("=")[0]
+            raise BadInput(f"{word} is not a flag.{suggest(word, known) or ' See --help.'}")
+        return given
+
+    def add_fields(self, config_type: type, title: str) -> None:
+        types = typing.get_type_hints(config_type)
+        groups: dict[str, Any] = {title: self.add_argument_group(title)}
+        known = self.get_default("flags") or []
+        for field in dataclasses.fields(config_type):
+            group = field.metadata.get("group", title)
+            if group not in groups:
+                groups[group] = self.add_argument_group(group)
+            flags = [flag(name) for name in (field.name, *field.metadata.get("also", ()))]
+            action = groups[group].add_argument(
+                *flags, dest=field.name, help=field.metadata["help"], **_shape(types[field.name])
+            )
+            known += action.option_strings
+        self.set_defaults(flags=known)
+
+
+def _shape(kind: Any) -> dict[str, Any]:
+    if kind is bool:
+        return {"action": argparse.BooleanOptionalAction}
+    if typing.get_origin(kind) is Literal:
+        return {"metavar": "|".join(typing.get_args(kind))}
+    if typing.get_origin(kind) is tuple:
+        return {"metavar": "LIST", "nargs": "+", "action": _Join}
+    return {"metavar": {int: "N", float: "X"}.get(kind, "NAME")}
+
+
+class _Join(argparse.Action):
+    """Lets a list be typed with spaces, commas or both."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option: Any = None) -> None:
+        setattr(namespace, self.dest, ",".join(values))
+
+
+def _tidy(word: str) -> str:
+    """--Learning_Rate is --learning-rate, and so is the long dash that a word processor leaves."""
+    match = re.fullmatch(r"(?:--|[–—])([A-Za-z][\w-]*)(=.*)?", word, re.DOTALL)
+    return f"--{match[1].lower().replace('_', '-')}{match[2] or ''}" if match else word

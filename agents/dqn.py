@@ -1,0 +1,227 @@
+"""Deep Q-learning (Mnih et al., 2015)."""
+
+import copy
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+import nnet_gpu as nn
+from agents import networks, presets, settings
+from agents.actor import Actor
+from agents.agent import Agent, Stream
+from agents.config import DQNConfig
+from agents.exploration import EpsilonSchedule
+from agents.training.evaluation import Policy
+from agents.training.loop import crossings
+from agents.update_rules import move_towards, td_targets, value_of
+from envs.task import EnvSource
+from nnet_gpu import device, losses, optim, random, state, streams
+from replay import Batch, Layout, Replay, kernels
+from replay.buffer import Draw
+
+SCALES = {"background": 1 / 64, "unit": 1 / 255, "none": 1.0}
+
+
+class DQN(Agent):
+    """Q(s, a) is regressed to r + γ maxₐ′ Q_target(s′, a′), on transitions drawn from replay.
+
+    `env` is a game's name, a Gymnasium id, or a function that makes an environment. `model` is a
+    function from the observations' shape to a torso of your own. The other keywords are the fields
+    of `DQNConfig`.
+    """
+
+    name = "dqn"
+    config: DQNConfig
+
+    def __init__(
+        self, env: EnvSource = "pong", *, model: networks.Build | None = None, **given: Any
+    ) -> None:
+        given = settings.read(DQNConfig, given)
+        place = device.find(given["device"]) if "device" in given else device.current()
+        task, config = presets.resolve(env, given, self.name, place.is_gpu)
+        super().__init__(task, config, place)
+        if not isinstance(task.action_space, gymnasium.spaces.Discrete):
+            raise ValueError(
+                f"{self.name} chooses among a few actions, but this environment's are "
+                f"{task.action_space}. Use one with a Discrete action space."
+            )
+        self._actions, self._first_action = int(task.action_space.n), int(task.action_space.start)
+        self._custom_model = model is not None
+        self._schedule = _epsilon_schedule(config)
+        self._rng = np.random.default_rng(self._seed_for(Stream.EXPLORATION))
+        self.updates = 0
+        self._prefill_left = config.learning_starts
+        self._replay: Replay | None = None
+        self.replay_layout = Layout(
+            config.buffer_size,
+            task.frame_shape,
+            task.frame_dtype,
+            task.stack,
+            config.num_envs,
+            config.n_step,
+        )
+        with self._computing():
+            self.online = self._build_network(model)
+            self.target = copy.deepcopy(self.online).eval() if config.target_sync else self.online
+            self.optimizer = _optimizer(config, self.online.parameters())
+            self._background = nn.Buffer(np.zeros(task.frame_shape, np.float32))
+        self._scaling = kernels.Scaling(self._background.data, SCALES[config.input_scaling])
+
+    # The algorithm.
+
+    def next_value(self, next_observations: nn.Tensor) -> nn.Tensor:
+        """What each next observation is worth."""
+        return self.target(next_observations).max(axis=-1)
+
+    def _targets(self, batch: Batch) -> nn.Tensor:
+        with nn.no_grad(), self.online.evaluating():
+            next_values = self.next_value(self._as_input(batch.next_observations))
+            return td_targets(batch.returns, batch.discounts, next_values)
+
+    @nn.capture
+    def _update(self, sent: Draw | None) -> nn.Tensor:
+        config = self.config
+        batch = self.replay.sample(self._scaling, sent)
+        targets = streams.fork(self._targets, batch)
+        q = value_of(self.online(self._as_input(batch.observations)), batch.actions)
+        if config.loss == "mse":
+            loss = losses.mse(q, streams.join(targets), config.loss_reduction)
+        else:
+            loss = losses.huber(
+                q, streams.join(targets), config.max_td_error, config.loss_reduction
+            )
+        self.optimizer.minimize(loss)
+        return loss
+
+    @nn.capture
+    def _sync_target(self) -> None:
+        move_towards(self.target, self.online, self.config.tau)
+
+    # Its part in the training loop.
+
+    def _act(self) -> np.ndarray:
+        return self._actor.act(self.epsilon if self.updates or self._prefill_left <= 0 else 1.0)
+
+    def _improve(self) -> None:
+        config = self.config
+        if self._prefill_left > 0 or not len(self.replay):
+            return
+        if not self.updates and config.input_scaling == "background":
+            self._background.assign(self.replay.median_frame())
+        before, after = self.steps, self.steps + config.num_envs
+        for _ in range(crossings(before, after, config.train_frequency) * config.gradient_steps):
+            self._update(self.replay.send_ahead())
+            self.updates += 1
+        for _ in range(crossings(before, after, config.target_sync)):
+            self._sync_target()
+
+    def _observe(self, step: np.ndarray) -> None:
+        self._actor.see(step)
+        self.replay.add(
+            step["action"],
+            step["reward"],
+            step["frame"],
+            terminated=step["terminated"],
+            truncated=step["truncated"],
+            restarted=step["restarted"],
+            last_frames=step["last_frame"],
+        )
+        self._prefill_left -= len(step)
+
+    def _prepare(self) -> None:
+        if self._replay is None:
+            self._replay = Replay(
+                self.replay_layout,
+                gamma=self.config.gamma,
+                batch_size=self.config.batch_size,
+                seed=self._seed_for(Stream.REPLAY),
+                place=self.config.replay_on,
+            )
+
+    def _begin(self, frames: np.ndarray) -> None:
+        self.replay.start(frames)
+        self._actor = Actor(self.task, self._q_of_frames, self._actions, frames, self._rng)
+
+    # Using it.
+
+    @property
+    def epsilon(self) -> float:
+        """The chance of a random action at this step, once the prefill is over."""
+        return self._schedule(self.steps)
+
+    @property
+    def replay(self) -> Replay:
+        if self._replay is None:
+            raise RuntimeError("there is no replay buffer until learn is called.")
+        return self._replay
+
+    def q_values(self, observation: Any) -> np.ndarray:
+        """One number for each action."""
+        frames, xp = self.task.frames_of(observation), self.device.xp
+        with self._computing():
+            slots = xp.arange(len(frames), dtype=np.int32)[np.newaxis]
+            return nn.to_numpy(self._q_of_frames(xp.asarray(frames), slots))[0]
+
+    def predict(self, observation: Any) -> int:
+        return self._first_action + int(self.q_values(observation).argmax())
+
+    def get_state(self) -> state.State:
+        return super().get_state() | {
+            "custom_model": self._custom_model,
+            "updates": self.updates,
+            "network": self.online.get_state(),
+            "background": nn.to_numpy(self._background),
+        }
+
+    def set_state(self, values: state.State) -> None:
+        with self._computing():
+            self.online.set_state(values["network"])
+            self.target.set_state(values["network"])
+            self._background.assign(values["background"])
+        super().set_state(values)
+        self.updates = values["updates"]
+
+    def _evaluation_policy(self, rng: np.random.Generator, frames: np.ndarray) -> Policy:
+        actor = Actor(self.task, self._q_of_frames, self._actions, frames, rng)
+        return Policy(lambda: actor.act(self.config.eval_epsilon), actor.see)
+
+    def _q_of_frames(self, frames: nn.Array, slots: nn.Array) -> nn.Tensor:
+        observations = nn.Tensor.wrap(kernels.stack(frames, slots, self._scaling))
+        with nn.no_grad(), self.online.evaluating():
+            return self.online(self._as_input(observations))
+
+    def _as_input(self, stacks: nn.Tensor) -> nn.Tensor:
+        return stacks.reshape(len(stacks), *self.task.input_shape)
+
+    def _build_network(self, model: networks.Build | None) -> networks.QNetwork:
+        shape, start = self.task.input_shape, networks.INITIALIZERS[self.config.weight_init]
+        with random.drawing_from(random.Generator(self._seed_for(Stream.WEIGHTS))):
+            torso = model(shape) if model else networks.TORSOS[self.config.network](shape, start)
+            return networks.QNetwork(torso, shape, self._actions, start)
+
+
+def _epsilon_schedule(config: DQNConfig) -> EpsilonSchedule:
+    return EpsilonSchedule(
+        config.epsilon_schedule,
+        config.epsilon_start,
+        config.epsilon_end,
+        config.epsilon_steps,
+        config.epsilon_delay,
+        config.epsilon_final,
+        config.epsilon_final_steps,
+    )
+
+
+def _optimizer(config: DQNConfig, parameters: list[nn.Parameter]) -> optim.Optimizer:
+    shared: dict[str, Any] = {
+        "lr": config.learning_rate,
+        "max_grad_norm": config.max_grad_norm or None,
+        "max_grad_value": config.max_grad_value or None,
+    }
+    if config.optimizer == "sgd":
+        return optim.SGD(parameters, **shared)
+    shared["eps"] = config.optimizer_eps
+    if config.optimizer == "rmsprop":
+        return optim.RMSProp(parameters, alpha=0.95, centered=True, eps_inside_root=True, **shared)
+    return optim.Adam(parameters, **shared)

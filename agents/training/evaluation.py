@@ -1,0 +1,30 @@
+"""Playing whole games to score a policy."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from envs.vector import IDLE, VectorEnv
+
+MOST_ENVS = 16
+"""Fixed, so that the scores do not depend on the machine."""
+
+
+class Policy(NamedTuple):
+    act: Callable[[], np.ndarray]
+    see: Callable[[np.ndarray], None]
+
+
+def play(envs: VectorEnv, count: int, policy: Policy, episodes: int) -> list[float]:
+    """Env i plays games i, i + count and so on. Taking the first to end would favour short ones."""
+    returns = [0.0] * episodes
+    playing = np.arange(count)
+    while (playing < episodes).any():
+        envs.send(np.where(playing < episodes, policy.act(), IDLE))
+        step = envs.receive()
+        policy.see(step)
+        for env in np.flatnonzero(step["restarted"]):
+            returns[playing[env]] = float(step["score"][env])
+            playing[env] += count
+    return returns

@@ -1,0 +1,127 @@
+"""One emulator, played and shown under an `AtariProtocol`."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import ale_py
+import cv2
+import numpy as np
+from ale_py import Action
+
+from envs.protocol import FRAME_SIZE, AtariProtocol
+
+
+class Outcome(NamedTuple):
+    reward: float
+    terminated: bool
+    """Nothing after this counts towards the return: the game is lost or won, or a life is."""
+    truncated: bool
+
+
+def load_emulator(game: str) -> ale_py.ALEInterface:
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+    ale = ale_py.ALEInterface()
+    # Stickiness is ours: ALE leaves the last action out of the state that it saves.
+    ale.setFloat("repeat_action_probability", 0.0)
+    ale.setInt("random_seed", 0)
+    ale.loadROM(str(ale_py.roms.get_rom_path(game)))
+    return ale
+
+
+class Game:
+    def __init__(
+        self, ale: ale_py.ALEInterface, protocol: AtariProtocol, rng: np.random.Generator
+    ) -> None:
+        self.ale, self.protocol, self.rng = ale, protocol, rng
+        minimal = ale.getMinimalActionSet()
+        self.actions = _choose_actions(protocol.actions, minimal, ale.getLegalActionSet())
+        self.serves = protocol.fire and Action.FIRE in minimal
+        height, width = ale.getScreenDims()
+        top, bottom, left, right = protocol.crop
+        if top + bottom >= height or left + right >= width:
+            raise ValueError(
+                f"crop {protocol.crop} leaves nothing of a screen {height} high and {width} wide. "
+                "Use smaller margins."
+            )
+        self.screens = np.zeros((2, height, width), np.uint8)
+        self.shown = self.screens[:, top : height - bottom, left : width - right]
+        self.over = True
+
+    def restart(self) -> None:
+        self._reset()
+        for _ in range(self.rng.integers(self.protocol.noop_max + 1)):
+            self.score += self.ale.act(Action.NOOP)
+            if self.ale.game_over():
+                self._reset()
+        self._hold_still()
+        if self.serves:
+            self._play(Action.FIRE, sticky=False)
+            if self.ale.game_over():
+                self._reset()
+                self._hold_still()
+        self.frames = self.steps = 0
+        self.lives, self.over = self.ale.lives(), False
+
+    def step(self, action: int) -> Outcome:
+        reward = self._play(self.actions[action], sticky=True)
+        life_lost = self.ale.lives() < self.lives
+        if life_lost and self.serves and not self._has_ended():
+            reward += self._play(Action.FIRE, sticky=False)  # Which may itself end the game.
+        self.lives, self.over = self.ale.lives(), self._has_ended()
+        self.steps += 1
+        return Outcome(
+            reward=max(-1, min(reward, 1)) if self.protocol.clip_rewards else reward,
+            terminated=self.ale.game_over(with_truncation=False)
+            or (life_lost and self.protocol.terminal_on_life_loss),
+            truncated=self.over and not self.ale.game_over(with_truncation=False),
+        )
+
+    def frame(self) -> np.ndarray:
+        """The brighter of the last two screens, since games draw some sprites on alternate ones."""
+        brightest = cv2.max(self.shown[0], self.shown[1])
+        return cv2.resize(brightest, (FRAME_SIZE, FRAME_SIZE), interpolation=cv2.INTER_AREA)
+
+    def _reset(self) -> None:
+        self.ale.reset_game()
+        self.score, self.frames, self.held = 0, 0, Action.NOOP
+
+    def _has_ended(self) -> bool:
+        return self.ale.game_over() or 0 < self.protocol.max_episode_frames <= self.frames
+
+    def _hold_still(self) -> None:
+        self.ale.getScreenGrayscale(self.screens[0])
+        self.screens[1] = self.screens[0]
+
+    def _play(self, action: Action, sticky: bool) -> int:
+        skip, stickiness = self.protocol.frame_skip, self.protocol.sticky_actions * sticky
+        reward = 0
+        for remaining in reversed(range(skip)):
+            if not stickiness or self.rng.random() >= stickiness:
+                self.held = action
+            reward += self.ale.act(self.held)
+            self.frames += 1
+            if skip == 1 or (remaining and self._has_ended()):
+                self._hold_still()
+                break
+            if remaining < 2:
+                self.ale.getScreenGrayscale(self.screens[remaining])
+        self.score += reward
+        return reward
+
+
+def _choose_actions(
+    wanted: Sequence[str | int], minimal: list[Action], full: list[Action]
+) -> list[Action]:
+    """By name, or by number in the game's minimal set."""
+    parts = wanted.split(",") if isinstance(wanted, str) else wanted
+    names = [str(part).strip().upper() for part in parts]
+    if names in (["MINIMAL"], ["FULL"]):
+        return minimal if names == ["MINIMAL"] else full
+    known = {action.name: action for action in full} | {str(i): a for i, a in enumerate(minimal)}
+    chosen = [known[name] for name in names if name in known]
+    if not chosen or len(set(chosen)) < len(names):
+        raise ValueError(
+            f"the actions {','.join(names)} are unknown or repeated. Use minimal, full, or some of "
+            f"this game's: {','.join(action.name for action in minimal)}."
+        )
+    return chosen

@@ -1,0 +1,42 @@
+"""The rules under which an Atari game is played and shown."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+FRAME_SIZE = 84
+
+
+def _rule(default: Any, help: str) -> Any:
+    return field(default=default, metadata={"help": help, "group": "Atari"})
+
+
+@dataclass(frozen=True, kw_only=True)
+class AtariProtocol:
+    frame_skip: int = _rule(4, "emulator frames that one action is held for")
+    frame_stack: int = _rule(4, "newest frames that make one observation")
+    noop_max: int = _rule(30, "a game starts after up to this many idle frames")
+    sticky_actions: float = _rule(0.0, "chance on each frame that the last action stays")
+    terminal_on_life_loss: bool = _rule(False, "a lost life cuts the bootstrap; the game goes on")
+    fire: bool = _rule(True, "press FIRE at the start and after a lost life, if the game has it")
+    clip_rewards: bool = _rule(True, "clip rewards to ±1; scores are never clipped")
+    max_episode_frames: int = _rule(108_000, "cut a game after this many frames; 0 for never")
+    crop: tuple[int, ...] = _rule(
+        (0, 0, 0, 0), "screen pixels to cut from the top, bottom, left and right before resizing"
+    )
+    actions: tuple[str, ...] = _rule(
+        ("minimal",), "minimal, full, or a subset such as NOOP,RIGHT,LEFT"
+    )
+
+    def __post_init__(self) -> None:
+        least = {"frame_skip": 1, "frame_stack": 1, "noop_max": 0, "max_episode_frames": 0}
+        for name, bound in least.items():
+            if getattr(self, name) < bound:
+                raise ValueError(f"{name} must be {bound} or more, not {getattr(self, name)}.")
+        if not 0 <= self.sticky_actions < 1:
+            raise ValueError(
+                f"sticky_actions must be at least 0 and below 1, not {self.sticky_actions}."
+            )
+        if len(self.crop) != 4 or min(self.crop) < 0:
+            raise ValueError(
+                f"crop must be four margins of 0 or more (top, bottom, left, right), not {self.crop}."
+            )

@@ -1,0 +1,52 @@
+"""Many environments that step together, and start again by themselves."""
+
+from typing import Any, Protocol
+
+import numpy as np
+
+IDLE = -1
+"""As an action: leave this environment as it is."""
+
+
+def step_record(frame_shape: tuple[int, ...], frame_dtype: Any) -> np.dtype:
+    """What one environment reports of one step.
+
+    terminated    nothing after this step counts towards the return
+    truncated     the episode was cut short, and `last_frame` is how it looked then
+    restarted     the episode is over, with this unclipped `score` after `length` steps,
+                  and `frame` is the first of the next. A lost life terminates, but does not restart.
+    """
+    return np.dtype(
+        [
+            ("action", np.int32),
+            ("reward", np.float32),
+            ("score", np.float64),
+            ("length", np.int64),
+            ("terminated", bool),
+            ("truncated", bool),
+            ("restarted", bool),
+            ("frame", frame_dtype, frame_shape),
+            ("last_frame", frame_dtype, frame_shape),
+        ],
+        align=True,
+    )
+
+
+class VectorEnv(Protocol):
+    """Sending and receiving are apart, so that the caller can learn in between."""
+
+    def send(self, actions: np.ndarray) -> None:
+        """Start a step, with one action index for each environment."""
+
+    def receive(self) -> np.ndarray:
+        """A `step_record` for each environment, good until the next `send`.
+
+        The first call needs no `send`, and gives the first frames.
+        """
+
+    def close(self) -> None: ...
+
+
+def generator_for(seed: tuple[int, ...], env: int) -> np.random.Generator:
+    """Each environment has its own, so it plays the same whichever process it is in."""
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(env,)))

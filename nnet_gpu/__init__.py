@@ -1,0 +1,33 @@
+"""A deep-learning engine on CuPy, or on NumPy where there is no GPU."""
+
+from nnet_gpu.autograd import Op, Tensor, no_grad, to_numpy
+from nnet_gpu.capturing import CaptureError, CaptureWarning, capture
+from nnet_gpu.device import Array, DeviceError, set_device
+from nnet_gpu.module import Module, Sequential
+from nnet_gpu.random import seed
+from nnet_gpu.variables import Buffer, Parameter
+
+from nnet_gpu import init, layers, losses, ops, optim  # isort: skip
+
+__all__ = [
+    "Array",
+    "Buffer",
+    "CaptureError",
+    "CaptureWarning",
+    "DeviceError",
+    "Module",
+    "Op",
+    "Parameter",
+    "Sequential",
+    "Tensor",
+    "capture",
+    "init",
+    "layers",
+    "losses",
+    "no_grad",
+    "ops",
+    "optim",
+    "seed",
+    "set_device",
+    "to_numpy",
+]

@@ -1,0 +1,336 @@
+"""Reverse-mode automatic differentiation.
+
+Calling an `Op` computes a `Tensor` and leaves on it the op that made it. The op in turn holds its
+inputs, so a result is the root of a graph. `Tensor.backward` walks that graph from the newest op to
+the oldest, and has each op turn the gradient of its output into gradients of its inputs.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import heapq
+import itertools
+from collections.abc import Iterator
+from contextvars import ContextVar
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from nnet_gpu import device, streams
+from nnet_gpu.device import Array
+
+Axes = int | tuple[int, ...] | None
+
+grad_enabled = ContextVar("grad_enabled", default=True)
+_clock = itertools.count(1)
+
+
+@contextlib.contextmanager
+def no_grad() -> Iterator[None]:
+    """Ops build no graph inside this block."""
+    token = grad_enabled.set(False)
+    try:
+        yield
+    finally:
+        grad_enabled.reset(token)
+
+
+class Op:
+    """A differentiable function, written as `forward` and `backward` on raw arrays.
+
+    Every call runs on a fresh shallow copy of the op, so `forward` may keep on `self` whatever
+    `backward` will need. Both can use `self.xp`, which is NumPy or CuPy to match the inputs, and
+    `self.needs_grad`, which says for each input whether its gradient is wanted.
+    """
+
+    xp: ModuleType
+    needs_grad: tuple[bool, ...]
+    _inputs: list[Any]
+    _time: int
+
+    def forward(self, *inputs: Any, **_: Any) -> Array:
+        raise NotImplementedError(f"{type(self).__name__} needs a forward method.")
+
+    def backward(self, grad: Array) -> Any:
+        """From the gradient of the output, one gradient (or None) for each input."""
+        raise NotImplementedError(f"{type(self).__name__} needs a backward method.")
+
+    def __call__(self, *operands: Any) -> Tensor:
+        inputs = _as_inputs(operands)
+        op = copy.copy(self)
+        op.xp = _shared_module(self, inputs)
+        recording = grad_enabled.get()
+        op.needs_grad = tuple(
+            recording and isinstance(x, Tensor) and x.requires_grad for x in inputs
+        )
+        output = Tensor.wrap(op.forward(*(x.data if isinstance(x, Tensor) else x for x in inputs)))
+        if any(op.needs_grad):
+            op._inputs, op._time = inputs, next(_clock)
+            output.op, output.requires_grad = op, True
+        return output
+
+
+def _as_inputs(operands: tuple[Any, ...]) -> list[Any]:
+    """Arrays become tensors. Numbers stay plain, so that they take the dtype of what they meet."""
+    plain = [x.item() if isinstance(x, np.generic) else x for x in operands]
+    inputs = [x if x is None or isinstance(x, int | float) else as_tensor(x) for x in plain]
+    if not any(isinstance(x, Tensor) for x in inputs):
+        inputs[0] = Tensor(inputs[0])
+    return inputs
+
+
+def _shared_module(op: Op, inputs: list[Any]) -> ModuleType:
+    modules = {device.module_of(x.data) for x in inputs if isinstance(x, Tensor)}
+    if len(modules) > 1:
+        raise device.DeviceError(
+            f"{type(op).__name__} got tensors from both the CPU and a GPU. "
+            "Call nn.set_device before making any of them."
+        )
+    return modules.pop()
+
+
+def _backpropagate(root: Tensor, root_grad: Array) -> None:
+    grads: dict[int, Any] = {}
+    queue: list[tuple[int, int, Tensor]] = []
+
+    def send(tensor: Tensor, grad: Any) -> None:
+        if id(tensor) in grads:
+            grads[id(tensor)] = streams.join(grads[id(tensor)]) + streams.join(grad)
+        else:
+            grads[id(tensor)] = grad
+            # An op is newer than its inputs. Taking the newest first, and the leaves last,
+            # visits each tensor once, after everything that used it.
+            heapq.heappush(queue, (-tensor.op._time if tensor.op else 0, id(tensor), tensor))
+
+    send(root, root_grad)
+    while queue:
+        _, key, tensor = heapq.heappop(queue)
+        arrived = grads.pop(key)
+        grad = streams.join(arrived).astype(tensor.dtype, copy=False)
+        if tensor.op is not None:
+            for source, source_grad in _run_backward(tensor.op, grad):
+                send(source, source_grad)
+        elif tensor.grad is not None:
+            tensor.grad = tensor.grad + grad
+        else:
+            # An op may hand one array to several inputs; a forked result is always a new one.
+            tensor.grad = grad if isinstance(arrived, streams.Pending) else grad.copy()
+
+
+def _run_backward(op: Op, grad: Array) -> list[tuple[Tensor, Any]]:
+    """The inputs of `op` that get a gradient, each with that gradient."""
+    name, inputs = type(op).__name__, op._inputs
+    if not inputs:
+        raise RuntimeError(
+            f"an earlier backward pass went through this {name} and freed it. "
+            "Add the losses up and call backward once, or run the forward pass again."
+        )
+    result = op.backward(grad)
+    grads = result if isinstance(result, tuple | list) else [result]
+    if len(grads) != len(inputs):
+        raise ValueError(
+            f"{name}.backward returned {len(grads)} gradients for {len(inputs)} inputs. "
+            "Return one for each input, or None in its place."
+        )
+    wanted = [
+        (x, g)
+        for x, g, needed in zip(inputs, grads, op.needs_grad, strict=True)
+        if needed and g is not None
+    ]
+    for x, g in wanted:
+        if g.shape != x.shape:
+            raise ValueError(
+                f"{name}.backward returned a gradient of shape {g.shape} "
+                f"for an input of shape {x.shape}. They must be equal."
+            )
+    # Let go of the inputs, and of all that forward saved.
+    op.__dict__ = {"_inputs": [], "_time": op._time}
+    return wanted
+
+
+class Tensor:
+    """An array on the current device that remembers how it was computed.
+
+    A float64 array stays float64; all else becomes float32 unless `dtype` says otherwise.
+    """
+
+    # Makes `array * tensor` come to __rmul__, where NumPy would loop over the tensor.
+    __array_ufunc__ = None
+
+    data: Array
+    requires_grad: bool = False
+    grad: Array | None = None
+    op: Op | None = None
+
+    def __init__(self, data: Any, requires_grad: bool = False, dtype: Any = None) -> None:
+        data = data.data if isinstance(data, Tensor) else data
+        if dtype is None:
+            dtype = np.float64 if getattr(data, "dtype", "") == "float64" else np.float32
+        if requires_grad and np.dtype(dtype).kind != "f":
+            raise TypeError(f"a tensor of {np.dtype(dtype)} has no gradient. Use a float dtype.")
+        self.data = device.to_module(device.current().xp, data, dtype)
+        self.requires_grad = requires_grad
+
+    @staticmethod
+    def wrap(array: Array) -> Tensor:
+        """A tensor around `array` just as it is: the same device, dtype and memory."""
+        tensor = Tensor.__new__(Tensor)
+        tensor.data = np.asarray(array) if isinstance(array, np.generic) else array
+        return tensor
+
+    def backward(self, grad: Any = None) -> None:
+        """Add the gradient of this tensor to `.grad` of every leaf under it, and free the graph."""
+        if not self.requires_grad:
+            raise RuntimeError(
+                "this tensor has no graph to go back through: nothing it was made from has "
+                "requires_grad=True, or it was detached, or made under no_grad."
+            )
+        xp = device.module_of(self.data)
+        if grad is None and self.size == 1:
+            grad = xp.ones_like(self.data)
+        if grad is not None:
+            grad = device.to_module(xp, grad.data if isinstance(grad, Tensor) else grad, self.dtype)
+        if grad is None or grad.shape != self.shape:
+            raise ValueError(
+                f"backward from a tensor of shape {self.shape} needs a gradient of that shape. "
+                "Pass one, or reduce the tensor with .sum() or .mean()."
+            )
+        _backpropagate(self, grad)
+
+    def detach(self) -> Tensor:
+        """The same values, cut from the graph."""
+        return Tensor.wrap(self.data)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.data.shape
+
+    @property
+    def ndim(self) -> int:
+        return self.data.ndim
+
+    @property
+    def size(self) -> int:
+        return self.data.size
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.data.dtype
+
+    def item(self) -> Any:
+        return self.data.item()
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __bool__(self) -> bool:
+        return bool(self.data)
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def __iter__(self) -> Iterator[Tensor]:
+        # CuPy wraps an index that is out of range, so Python's fallback might never stop.
+        return (self[i] for i in range(len(self)))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(device.to_host(self.data), dtype, copy=copy)
+
+    def __repr__(self) -> str:
+        values = np.array2string(device.to_host(self.data), separator=", ")
+        tracked = ", requires_grad=True" if self.requires_grad else ""
+        return f"{type(self).__name__}({values}, dtype={self.dtype}{tracked})"
+
+    # The rest is spelling: each method is the function of the same meaning in `ops`.
+
+    def __add__(self, other: Any) -> Tensor:
+        return ops.add(self, other)
+
+    def __radd__(self, other: Any) -> Tensor:
+        return ops.add(other, self)
+
+    def __sub__(self, other: Any) -> Tensor:
+        return ops.subtract(self, other)
+
+    def __rsub__(self, other: Any) -> Tensor:
+        return ops.subtract(other, self)
+
+    def __mul__(self, other: Any) -> Tensor:
+        return ops.multiply(self, other)
+
+    def __rmul__(self, other: Any) -> Tensor:
+        return ops.multiply(other, self)
+
+    def __truediv__(self, other: Any) -> Tensor:
+        return ops.divide(self, other)
+
+    def __rtruediv__(self, other: Any) -> Tensor:
+        return ops.divide(other, self)
+
+    def __pow__(self, other: Any) -> Tensor:
+        return ops.power(self, other)
+
+    def __rpow__(self, other: Any) -> Tensor:
+        return ops.power(other, self)
+
+    def __matmul__(self, other: Any) -> Tensor:
+        return ops.matmul(self, other)
+
+    def __rmatmul__(self, other: Any) -> Tensor:
+        return ops.matmul(other, self)
+
+    def __neg__(self) -> Tensor:
+        return ops.multiply(self, -1)
+
+    def __abs__(self) -> Tensor:
+        return ops.abs(self)
+
+    def __getitem__(self, key: Any) -> Tensor:
+        return ops.index(self, key)
+
+    def gather(self, axis: int, index: Any) -> Tensor:
+        return ops.gather(self, axis, index)
+
+    def clamp(self, min: float | None = None, max: float | None = None) -> Tensor:
+        return ops.clamp(self, min, max)
+
+    def sum(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return ops.sum(self, axis, keepdims)
+
+    def mean(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return ops.mean(self, axis, keepdims)
+
+    def max(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return ops.max(self, axis, keepdims)
+
+    def min(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return ops.min(self, axis, keepdims)
+
+    def argmax(self, axis: int | None = None, keepdims: bool = False) -> Tensor:
+        return ops.argmax(self, axis, keepdims)
+
+    def reshape(self, *shape: Any) -> Tensor:
+        return ops.reshape(self, shape[0] if len(shape) == 1 else shape)
+
+    def transpose(self, *axes: Any) -> Tensor:
+        return ops.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+
+    @property
+    def T(self) -> Tensor:
+        return ops.transpose(self)
+
+
+def as_tensor(value: Any) -> Tensor:
+    return value if isinstance(value, Tensor) else Tensor(value)
+
+
+def to_numpy(value: Tensor | Array) -> np.ndarray:
+    """A copy on the host of a tensor, or of an array of either backend."""
+    array = value.data if isinstance(value, Tensor) else value
+    return array.get() if device.on_gpu(array) else np.array(array)
+
+
+# The ops are built on the classes above, and Tensor's methods call the ops.
+from nnet_gpu import ops  # noqa: E402

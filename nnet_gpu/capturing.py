@@ -1,0 +1,230 @@
+"""`capture`: run a function as one CUDA graph.
+
+For each kind of arguments the function goes through four stages, one a call:
+
+1. run      It runs as usual, which compiles its kernels.
+2. record   It runs while CUDA records its launches, and the recorded graph is launched.
+3. prove    It runs as usual, and the graph is launched from the same state. They must agree.
+4. replay   From here on, only the graph runs.
+
+Every call has its effect once, so the stages cannot be told apart by their results.
+"""
+
+import contextlib
+import copy
+import functools
+import gc
+import traceback
+import warnings
+import weakref
+from collections.abc import Callable, Hashable, Iterator
+from pathlib import Path
+from typing import Any
+
+from nnet_gpu import device, module, streams
+from nnet_gpu.autograd import grad_enabled
+from nnet_gpu.device import Array
+from nnet_gpu.nests import arrays_in, map_arrays, signature
+from nnet_gpu.variables import Variable
+
+MOST_GRAPHS = 64
+
+
+class CaptureError(RuntimeError):
+    """A function under `capture(strict=True)` cannot run as a graph."""
+
+
+class CaptureWarning(UserWarning):
+    """A function under `capture` cannot run as a graph, and runs launch by launch."""
+
+
+def capture(function: Callable[..., Any] | None = None, *, strict: bool = False) -> Any:
+    """Make `function` one CUDA graph on a GPU. On the CPU it stays a plain call.
+
+    Arrays and tensors are copied in, and results are copied out, detached. There is a graph for
+    each shape, dtype, train or eval mode, and value of the other arguments.
+
+    Python does not run on a replay, so all that changes between calls must be an array argument,
+    a Parameter or a Buffer. A function that cannot be a graph runs as usual after one warning;
+    with `strict=True` it raises a CaptureError.
+    """
+    if function is None:
+        return functools.partial(capture, strict=strict)
+    return Captured(function, strict)
+
+
+class Captured:
+    def __init__(self, function: Callable[..., Any], strict: bool) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.function, self.strict = function, strict
+        self.graphs: dict[Hashable, Graph | None] = {}
+        self.modules: weakref.WeakSet[module.Module] = weakref.WeakSet()
+        self.moves = Variable.moves
+        self.given_up = False
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.attribute = name
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        """As a method: each object gets graphs of its own, which go when it goes."""
+        if instance is None:
+            return self
+        bound = Captured(self.function.__get__(instance), self.strict)
+        if getattr(type(instance), self.attribute) is self:  # Not when reached through super().
+            vars(instance)[self.attribute] = bound
+        return bound
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Captured":
+        """A copy of an object must not replay the addresses of the original."""
+        return Captured(copy.deepcopy(self.function, memo), self.strict)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if module.called.get() is not None:  # Inside another captured function, as part of it.
+            return map_arrays(_same, self.function(*args, **kwargs))
+        arguments = (args, kwargs)
+        if not device.current().is_gpu:
+            return map_arrays(_same, self._call(map_arrays(_same, arguments)))
+        if self.given_up:
+            return self._run(arguments)
+        if self.moves != Variable.moves:
+            self.graphs, self.moves = {}, Variable.moves
+        modes = frozenset((id(m), m.training) for m in self.modules)
+        key = (signature(arguments), modes, grad_enabled.get(), device.current().index)
+        if key not in self.graphs:
+            if len(self.graphs) == MOST_GRAPHS:
+                self._give_up(
+                    f"it was called with over {MOST_GRAPHS} kinds of arguments. "
+                    "Pass a number that keeps changing as an array"
+                )
+            self.graphs[key] = None
+            return self._run(arguments)
+        graph = self.graphs[key]
+        if graph is None:
+            return self._record(key, arguments)
+        return graph.replay(arguments) if graph.proven else self._prove(graph, arguments)
+
+    def _call(self, arguments: Any) -> Any:
+        token = module.called.set(self.modules)
+        try:
+            return self.function(*arguments[0], **arguments[1])
+        finally:
+            module.called.reset(token)
+
+    def _run(self, arguments: Any) -> Any:
+        return map_arrays(_copy, self._call(map_arrays(device.current().xp.asarray, arguments)))
+
+    def _record(self, key: Hashable, arguments: Any) -> Any:
+        grads = [(variable, variable.grad) for variable in Variable.alive]
+        try:
+            graph = Graph(self._call, arguments)
+            if any(variable.grad is not grad for variable, grad in grads):
+                raise CaptureError("backward and the optimizer's step must both be inside it")
+        except Exception as error:
+            for variable, grad in grads:
+                variable.grad = grad
+            self._give_up(f"{_users_line(error)}{error}")
+            return self._run(arguments)
+        self.graphs[key] = graph
+        return graph.replay(arguments)
+
+    def _prove(self, graph: "Graph", arguments: Any) -> Any:
+        state = [variable.data for variable in Variable.alive if device.on_gpu(variable.data)]
+        state = [array for array in state if array.device.id == device.current().index]
+        before = map_arrays(_copy, state)
+        result = self._run(arguments)
+        after = map_arrays(_copy, state)
+        _overwrite(state, before)
+        replayed = graph.replay(arguments)
+        graph.proven = _contents((replayed, state)) == _contents((result, after))
+        if not graph.proven:
+            _overwrite(state, after)
+            self._give_up(
+                "a replay gave other values than a call. A graph freezes Python's numbers, "
+                "branches and random draws: keep what changes in an nn.Buffer, or pass it in"
+            )
+        return result
+
+    def _give_up(self, reason: str) -> None:
+        name = getattr(self.function, "__name__", type(self.function).__name__)
+        message = f"{name} cannot run as a CUDA graph: {reason}."
+        if self.strict:
+            raise CaptureError(message)
+        self.graphs, self.given_up = {}, True
+        warnings.warn(f"{message} It runs launch by launch, which is slower.", CaptureWarning, 4)
+
+
+class Graph:
+    """The launches of one call, and the memory that they use."""
+
+    def __init__(self, call: Callable[[Any], Any], arguments: Any) -> None:
+        xp = device.current().xp
+        self.proven = False
+        self.memory: list[Any] = []
+        inputs = map_arrays(xp.array, arguments)
+        self.inputs = arrays_in(inputs)
+        stream, pool = xp.cuda.Stream(non_blocking=True), streams.StreamPool()
+        with _no_garbage_collection(), xp.cuda.using_allocator(self._allocate), stream:
+            stream.begin_capture()
+            try:
+                with streams.branching(pool):
+                    self.outputs = map_arrays(_same, call(inputs))
+            except BaseException:
+                with contextlib.suppress(RuntimeError):  # The first error is the one to report.
+                    stream.end_capture()
+                raise
+            self.launches = stream.end_capture()
+
+    def _allocate(self, size: int) -> Any:
+        # A graph replays addresses, and its branches run at once. So no block is ever reused,
+        # as CuPy's pool would do, and each lives as long as the graph.
+        cuda = device.current().xp.cuda
+        self.memory.append(cuda.Memory(size))
+        return cuda.MemoryPointer(self.memory[-1], 0)
+
+    def replay(self, arguments: Any) -> Any:
+        _overwrite(self.inputs, arrays_in(arguments))
+        self.launches.launch()
+        return map_arrays(_copy, self.outputs)
+
+
+@contextlib.contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """Collecting an old graph frees device memory, which would spoil a recording."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+def _users_line(error: Exception) -> str:
+    """The innermost line of the traceback that belongs neither to the engine nor to CuPy."""
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        path = Path(frame.filename)
+        ours = path.is_relative_to(Path(__file__).parent)
+        if (
+            not ours
+            and path.suffix == ".py"
+            and not any("cupy" in part for part in path.parts[-3:])
+        ):
+            return f"{path}, line {frame.lineno} (`{frame.line}`): "
+    return ""
+
+
+def _same(array: Array) -> Array:
+    return array
+
+
+def _copy(array: Array) -> Array:
+    return array.copy()
+
+
+def _overwrite(destinations: list[Array], sources: list[Array]) -> None:
+    for destination, source in zip(destinations, sources, strict=True):
+        device.copy_into(destination, source)
+
+
+def _contents(nest: Any) -> tuple[Hashable, list[bytes]]:
+    return signature(nest), [device.to_host(array).tobytes() for array in arrays_in(nest)]

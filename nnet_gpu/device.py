@@ -1,0 +1,160 @@
+"""Where arrays live: on the CPU as NumPy arrays, or on a GPU as CuPy arrays."""
+
+import contextlib
+import ctypes
+import functools
+import re
+import shlex
+import shutil
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any
+"""A NumPy or a CuPy array."""
+
+
+class DeviceError(RuntimeError):
+    """The device that was asked for cannot be used."""
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    xp: ModuleType
+    index: int = -1
+    model: str = ""
+    multiprocessors: int = 0
+    tensor_cores: bool = False
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.xp is not np
+
+
+CPU = Device("cpu", np)
+_current: Device | None = None
+
+
+def set_device(name: str) -> None:
+    """Choose where new tensors live: "auto" (a GPU if one works), "cpu", "cuda" or "cuda:1"."""
+    _select(find(name))
+
+
+def current() -> Device:
+    return _current or _select(find("auto"))
+
+
+@contextlib.contextmanager
+def using(device: Device) -> Iterator[None]:
+    global _current
+    before = _current
+    _select(device)
+    try:
+        yield
+    finally:
+        _current = before and _select(before)
+
+
+def _select(device: Device) -> Device:
+    global _current
+    if device.is_gpu:
+        device.xp.cuda.Device(device.index).use()
+    _current = device
+    return device
+
+
+def find(name: str) -> Device:
+    spelled = name.strip().lower()
+    if spelled == "cpu":
+        return CPU
+    if spelled == "auto":
+        return CPU if why_no_gpu() else gpu(0)
+    match = re.fullmatch(r"(?:cuda|gpu)(?::(\d+))?", spelled)
+    if not match:
+        raise DeviceError(f"unknown device {name!r}. Use auto, cpu, cuda or cuda:N.")
+    if reason := why_no_gpu():
+        raise DeviceError(f"{spelled} cannot be used (cpu can): {reason}")
+    return gpu(int(match[1] or 0))
+
+
+@functools.cache
+def gpu(index: int) -> Device:
+    import cupy
+
+    count = cupy.cuda.runtime.getDeviceCount()
+    if index >= count:
+        names = ", ".join(f"cuda:{i}" for i in range(count))
+        raise DeviceError(f"there is no cuda:{index}. This machine has {names}.")
+    card = cupy.cuda.runtime.getDeviceProperties(index)
+    return Device(
+        f"cuda:{index}",
+        cupy,
+        index,
+        model=card["name"].decode(),
+        multiprocessors=card["multiProcessorCount"],
+        tensor_cores=card["major"] >= 8,
+    )
+
+
+@functools.cache
+def why_no_gpu() -> str | None:
+    """What stands in the way of a GPU and how to remove it, or None if one works."""
+    try:
+        import cupy
+
+        # CuPy imports with no driver and no compiler, so only running a kernel proves anything.
+        (cupy.arange(2) + 1).get()
+    except Exception as error:
+        if not _has_nvidia_driver():
+            return "no NVIDIA GPU was found."
+        absent = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
+        fault = "is not installed" if absent else f"failed ({error})"
+        # CUDA 12 runs on newer drivers too, and on cards that CUDA 13 has dropped.
+        packages = 'cupy-cuda12x "cuda-toolkit[cudart,nvrtc]==12.*"'
+        return (
+            f"there is an NVIDIA driver, but CuPy {fault}. To install it and its libraries:\n"
+            f"{shlex.quote(sys.executable)} -m pip install {packages}"
+        )
+    return None
+
+
+def _has_nvidia_driver() -> bool:
+    try:
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return shutil.which("nvidia-smi") is not None
+    return True
+
+
+def on_gpu(value: object) -> bool:
+    return hasattr(type(value), "__cuda_array_interface__")
+
+
+def is_array(value: object) -> bool:
+    return isinstance(value, np.ndarray) or on_gpu(value)
+
+
+def module_of(array: Array) -> ModuleType:
+    return sys.modules["cupy"] if on_gpu(array) else np
+
+
+def to_host(array: Array) -> np.ndarray:
+    return array.get() if on_gpu(array) else np.asarray(array)
+
+
+def to_module(xp: ModuleType, array: Any, dtype: Any = None) -> Array:
+    """`array` as an array of `xp`, copied only if it has to be."""
+    return np.asarray(to_host(array), dtype) if xp is np else xp.asarray(array, dtype)
+
+
+def copy_into(destination: Array, source: Any) -> None:
+    """Overwrite an array of either backend with values from either."""
+    if on_gpu(destination) and isinstance(source, np.ndarray) and destination.flags.c_contiguous:
+        destination.set(np.asarray(source, destination.dtype, order="C"))
+    else:
+        destination[...] = to_module(module_of(destination), source, destination.dtype)

@@ -1,0 +1,8 @@
+// The gradient of a ReLU, from its output. A thread takes one element.
+#include "common.cuh"
+
+extern "C" __global__ void relu_grad(const real* __restrict__ grad, const real* __restrict__ y,
+                                     real* __restrict__ x_grad, long long count) {
+  const long long i = thread_index();
+  if (i < count) x_grad[i] = grad[i] * (y[i] > 0);
+}

@@ -1,0 +1,27 @@
+// What most kernels share. The launcher puts each kernel's constants, and the type `real`, above.
+
+constexpr int WARP = 32;
+constexpr int BLOCK = 256;
+
+__device__ inline long long thread_index() { return (long long)blockIdx.x * BLOCK + threadIdx.x; }
+
+// Every thread of the block gets the sum, and always adds in the same order. Atomics would not,
+// and then no two runs would agree.
+template <class T> __device__ T block_sum(T value) {
+  __shared__ T warp_sums[BLOCK / WARP];
+  for (int distance = WARP / 2; distance > 0; distance /= 2)
+    value += __shfl_xor_sync(0xffffffffu, value, distance);
+  if (threadIdx.x % WARP == 0) warp_sums[threadIdx.x / WARP] = value;
+  __syncthreads();
+  T sum = 0;
+  for (int warp = 0; warp < BLOCK / WARP; warp++) sum += warp_sums[warp];
+  return sum;
+}
+
+// Comparisons let NaN through. fmin and fmax would drop it, and hide that a run has diverged.
+template <class T> __device__ T clip(T value, T limit) {
+  return value > limit ? limit : value < -limit ? -limit : value;
+}
+
+// Neighbours that a thread loads or stores with one instruction.
+template <class T, int COUNT> struct alignas(COUNT * sizeof(T)) Pack { T values[COUNT]; };

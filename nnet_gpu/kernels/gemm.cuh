@@ -1,0 +1,152 @@
+// C[m, n] = sum over k of A(m, k) B(k, n): the one template behind every product of the engine.
+//
+// The including file defines a `Problem`, which says where A(m, k) and B(k, n) lie and where
+// C[m, n] goes. So a convolution reads its patches in place, and never spreads them out in memory.
+// There are SLICES independent products of the same size.
+//
+//                          TILE_N                 A block of four warps computes one tile of C,
+//                       +---------+               each warp a quarter. It walks along k, and while
+//                TILE_K |    B    |               it multiplies one pair of tiles from shared
+//            TILE_K     +---------+               memory, the next two pairs are on their way.
+//          +--------+   +----+----+
+//          |        |   | w0 | w2 |               A quarter is made of 16 x 8 fragments. In each,
+//   TILE_M |   A    |   +----+----+               thread (group, member) of the warp holds rows
+//          |        |   | w1 | w3 |               group and group + 8 of columns 2 member and
+//          +--------+   +----+----+               2 member + 1, as the tensor cores require.
+//
+// Where C has too few tiles to fill the card, k is cut into SPLITS ranges. Each gives a partial C,
+// and `add_splits` sums those in a fixed order.
+#include "instructions.cuh"
+
+constexpr int THREADS = 4 * WARP;
+constexpr int STAGES = 3;
+constexpr int FRAGMENTS_M = TILE_M / 2 / 16, FRAGMENTS_N = TILE_N / 2 / 8;
+constexpr int TILES_M = (M + TILE_M - 1) / TILE_M, TILES_N = (N + TILE_N - 1) / TILE_N;
+constexpr int STEPS = (K + TILE_K * SPLITS - 1) / (TILE_K * SPLITS);
+
+// A copy that only writes zeros still needs an address that could be read.
+__device__ Pack<float, 4> nothing;
+
+// ROWS (of m, or of n) by TILE_K values, laid out as in global memory: either k or the row runs
+// fastest, and RUN neighbours come in one copy.
+template <int ROWS, bool ALONG_K, int RUN> struct alignas(16) Tile {
+  static constexpr int LINES = ALONG_K ? ROWS : TILE_K, WIDTH = ALONG_K ? TILE_K : ROWS;
+  // The padding puts the values that a warp reads together in different banks.
+  real values[LINES][WIDTH + (ALONG_K ? 4 : 8)];
+
+  __device__ real at(int row, int k) const { return ALONG_K ? values[row][k] : values[k][row]; }
+
+  // `address(row, k)` is null where the value is zero.
+  template <class Address> __device__ __forceinline__ void start_loading(Address address) {
+    #pragma unroll
+    for (int turn = 0; turn < LINES * WIDTH / RUN / THREADS; turn++) {
+      const unsigned first = (turn * THREADS + threadIdx.x) * RUN;
+      const unsigned line = first / WIDTH, column = first % WIDTH;
+      const void* from = ALONG_K ? address(line, column) : address(column, line);
+      start_copy<RUN * sizeof(real)>(&values[line][column], from ? from : &nothing, from != nullptr);
+    }
+  }
+};
+
+using TileA = Tile<TILE_M, Problem::A_ALONG_K, Problem::A_RUN>;
+using TileB = Tile<TILE_N, Problem::B_ALONG_K, Problem::B_RUN>;
+
+// One thread's share of the block's tile of C. It is a template so that only one way of
+// multiplying is compiled.
+template <class T> struct Sums {
+  T values[FRAGMENTS_M][FRAGMENTS_N][4] = {};
+  const int group = threadIdx.x % WARP / 4, member = threadIdx.x % 4;
+  const int top = threadIdx.x / WARP % 2 * (TILE_M / 2), left = threadIdx.x / WARP / 2 * (TILE_N / 2);
+
+  __device__ int row(int i, int part) const { return top + 16 * i + group + part / 2 * 8; }
+  __device__ int column(int j, int part) const { return left + 8 * j + 2 * member + part % 2; }
+
+  template <class Visit> __device__ __forceinline__ void for_each(Visit visit) {
+    #pragma unroll
+    for (int flat = 0; flat < FRAGMENTS_M * FRAGMENTS_N * 4; flat++) {
+      const int i = flat / 4 / FRAGMENTS_N, j = flat / 4 % FRAGMENTS_N, part = flat % 4;
+      visit(row(i, part), column(j, part), values[i][j][part]);
+    }
+  }
+
+  __device__ __forceinline__ void add_product(const TileA& a, const TileB& b) {
+    if constexpr (TENSOR_CORES && sizeof(T) == 4) {
+      #pragma unroll
+      for (int k = 0; k < TILE_K; k += 8) {
+        unsigned a_parts[FRAGMENTS_M][4], b_parts[FRAGMENTS_N][2];
+        #pragma unroll
+        for (int flat = 0; flat < FRAGMENTS_M * 4; flat++) {
+          const int i = flat / 4, part = flat % 4;
+          a_parts[i][part] = to_tf32(a.at(top + 16 * i + group + part % 2 * 8, k + member + part / 2 * 4));
+        }
+        #pragma unroll
+        for (int flat = 0; flat < FRAGMENTS_N * 2; flat++) {
+          const int j = flat / 2, part = flat % 2;
+          b_parts[j][part] = to_tf32(b.at(left + 8 * j + group, k + member + part * 4));
+        }
+        #pragma unroll
+        for (int flat = 0; flat < FRAGMENTS_M * FRAGMENTS_N; flat++) {
+          const int i = flat / FRAGMENTS_N, j = flat % FRAGMENTS_N;
+          mma(values[i][j], a_parts[i], b_parts[j]);
+        }
+      }
+    } else {
+      #pragma unroll
+      for (int k = 0; k < TILE_K; k++)
+        for_each([&](int m, int n, T& sum) { sum += a.at(m, k) * b.at(n, k); });
+    }
+  }
+};
+
+__device__ inline offset_t place_of_partial(unsigned split, unsigned slice, unsigned m, unsigned n) {
+  return (((offset_t)split * SLICES + slice) * M + m) * N + n;
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+product(const real* __restrict__ a, const real* __restrict__ b, const real* __restrict__ bias,
+        real* __restrict__ c, real* __restrict__ bias_grad, real* __restrict__ partials) {
+  __shared__ TileA a_tiles[STAGES];
+  __shared__ TileB b_tiles[STAGES];
+  const unsigned tile = blockIdx.x % (TILES_M * TILES_N), layer = blockIdx.x / (TILES_M * TILES_N);
+  const unsigned m0 = tile % TILES_M * TILE_M, n0 = tile / TILES_M * TILE_N;
+  const unsigned slice = layer % SLICES, split = layer / SLICES % SPLITS;
+  const Problem problem{{a, b, bias, c, bias_grad, slice}};
+
+  auto start_loading = [&](int step) {
+    if (step < STEPS) {
+      const unsigned k0 = (split * STEPS + step) * TILE_K;
+      a_tiles[step % STAGES].start_loading([&](unsigned m, unsigned k) {
+        return m0 + m < M && k0 + k < K ? problem.a_at(m0 + m, k0 + k) : nullptr;
+      });
+      b_tiles[step % STAGES].start_loading([&](unsigned n, unsigned k) {
+        return n0 + n < N && k0 + k < K ? problem.b_at(k0 + k, n0 + n) : nullptr;
+      });
+    }
+    end_copy_group();  // Even an empty one, so that counting groups always finds the right step.
+  };
+
+  Sums<real> sums;
+  for (int step = 0; step < STAGES - 1; step++) start_loading(step);
+  for (int step = 0; step < STEPS; step++) {
+    wait_for_copies<STAGES - 2>();
+    __syncthreads();  // This step's tiles are whole, and every warp has left the last step's.
+    start_loading(step + STAGES - 1);
+    sums.add_product(a_tiles[step % STAGES], b_tiles[step % STAGES]);
+  }
+  sums.for_each([&](unsigned m, unsigned n, real sum) {
+    if (m0 + m >= M || n0 + n >= N) return;
+    if (SPLITS == 1) problem.store(m0 + m, n0 + n, sum);
+    else partials[place_of_partial(split, slice, m0 + m, n0 + n)] = sum;
+  });
+}
+
+extern "C" __global__ void add_splits(const real* __restrict__ partials, const real* __restrict__ bias,
+                                      real* __restrict__ c, real* __restrict__ bias_grad) {
+  if (thread_index() >= (long long)SLICES * M * N) return;
+  const offset_t flat = thread_index();
+  const unsigned n = flat % N, m = flat / N % M, slice = flat / N / M;
+  real sum = 0;
+  #pragma unroll 16
+  for (int split = 0; split < SPLITS; split++) sum += partials[place_of_partial(split, slice, m, n)];
+  Problem{{nullptr, nullptr, bias, c, bias_grad, slice}}.store(m, n, sum);
+}

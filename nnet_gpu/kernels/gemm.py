@@ -1,0 +1,97 @@
+"""Chooses the tiles of a product, and launches gemm.cuh."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnet_gpu import device
+from nnet_gpu.device import Array
+from nnet_gpu.kernels.launcher import blocks_for, launch
+
+THREADS = 128
+LINE_BYTES = 128
+"""A step along k takes one cache line of each row."""
+
+FEWEST_STEPS_TO_SPLIT = 24
+"""A shorter walk along k takes less time than the launch that would add the splits up."""
+
+
+class Size(NamedTuple):
+    """`slices` products, each of an (m, k) and a (k, n) matrix."""
+
+    m: int
+    n: int
+    k: int
+    slices: int = 1
+
+
+class Tiling(NamedTuple):
+    m: int
+    n: int
+    k: int
+    splits: int = 1
+
+    def blocks(self, size: Size) -> int:
+        return blocks_for(size.m, self.m) * blocks_for(size.n, self.n) * size.slices * self.splits
+
+
+def choose_tiling(size: Size, itemsize: int, multiprocessors: int) -> Tiling:
+    """It depends on the shape and the card alone, because it decides the order of every sum."""
+    depth = LINE_BYTES // itemsize
+    # A larger tile loads less for each result, which helps only once the card is full.
+    large = Tiling(32, 64, depth) if size.n > 32 else Tiling(64, 32, depth)
+    if size.m >= large.m and large.blocks(size) >= multiprocessors:
+        return large
+    small = Tiling(32, 32, depth)
+    steps, blocks = blocks_for(size.k, depth), small.blocks(size)
+    if steps < FEWEST_STEPS_TO_SPLIT or blocks >= multiprocessors:
+        return small
+    # Aim for three blocks a multiprocessor, each with at least three steps.
+    steps_each = max(3, blocks_for(steps * blocks, 3 * multiprocessors))
+    return small._replace(splits=blocks_for(steps, steps_each))
+
+
+def run(
+    source: Path,
+    size: Size,
+    a: Array,
+    b: Array,
+    c: Array,
+    bias: Array | None = None,
+    bias_grad: Array | None = None,
+    **constants: Any,
+) -> None:
+    """Fill `c` by the Problem that `source` defines. The arrays are packed, and of one dtype."""
+    if 0 in size:
+        for output in (c, bias_grad):
+            if output is not None:
+                output.fill(0)
+        return
+    card = device.gpu(c.device.id)
+    tiling = choose_tiling(size, c.itemsize, card.multiprocessors)
+    results = size.slices * size.m * size.n
+    largest = max(a.size, b.size, c.size, results * tiling.splits)
+    constants |= {
+        "real": c.dtype,
+        "offset_t": np.dtype(np.uint32 if largest < 2**31 else np.uint64),
+        "M": size.m,
+        "N": size.n,
+        "K": size.k,
+        "SLICES": size.slices,
+        "TILE_M": tiling.m,
+        "TILE_N": tiling.n,
+        "TILE_K": tiling.k,
+        "SPLITS": tiling.splits,
+        "TENSOR_CORES": card.tensor_cores,
+    }
+    if tiling.splits == 1:
+        args = (a, b, bias, c, bias_grad, None)
+        launch(source, "product", tiling.blocks(size), args, THREADS, **constants)
+    else:
+        partials = card.xp.empty((tiling.splits, results), c.dtype)
+        args = (a, b, None, None, None, partials)
+        launch(source, "product", tiling.blocks(size), args, THREADS, **constants)
+        launch(
+            source, "add_splits", blocks_for(results), (partials, bias, c, bias_grad), **constants
+        )

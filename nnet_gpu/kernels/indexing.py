@@ -1,0 +1,66 @@
+"""Picking elements, and sending gradients back to them."""
+
+from pathlib import Path
+
+import numpy as np
+
+from nnet_gpu.device import Array, module_of
+from nnet_gpu.kernels.launcher import BLOCK, Twins, blocks_for, launch, packed
+
+SOURCE = Path(__file__).with_suffix(".cu")
+OWNERS = 32 * BLOCK
+
+
+@Twins
+def gather(x: Array, picks: Array) -> Array:
+    """y[i, j, k] = x[i, picks[i, j, k], k]"""
+    return np.take_along_axis(x, picks, axis=1)
+
+
+@Twins
+def gather_grad(grad: Array, picks: Array, length: int) -> Array:
+    outer, _, inner = grad.shape
+    x_grad = np.zeros((outer, length, inner), grad.dtype)
+    np.add.at(x_grad, (np.arange(outer)[:, None, None], picks, np.arange(inner)), grad)
+    return x_grad
+
+
+@Twins
+def scatter_add(values: Array, places: Array, size: int) -> Array:
+    """`size` zeros, with each value added at its place."""
+    sums = np.zeros(size, values.dtype)
+    np.add.at(sums, places, values)
+    return sums
+
+
+@gather.on_gpu
+def _(x: Array, picks: Array) -> Array:
+    y = module_of(x).empty(picks.shape, x.dtype)
+    missing = x.dtype.type(np.nan if x.dtype.kind == "f" else 0)
+    args = (packed(x), packed(picks), y, missing, *_sizes(picks, x.shape[1]))
+    launch(SOURCE, "gather", blocks_for(y.size), args, real=x.dtype, pick_t=picks.dtype)
+    return y
+
+
+@gather_grad.on_gpu
+def _(grad: Array, picks: Array, length: int) -> Array:
+    x_grad = module_of(grad).empty((len(grad), length, grad.shape[2]), grad.dtype)
+    args = (packed(grad), packed(picks), x_grad, *_sizes(picks, length))
+    launch(
+        SOURCE, "gather_grad", blocks_for(x_grad.size), args, real=grad.dtype, pick_t=picks.dtype
+    )
+    return x_grad
+
+
+@scatter_add.on_gpu
+def _(values: Array, places: Array, size: int) -> Array:
+    sums = module_of(values).zeros(size, values.dtype)
+    args = (packed(values), packed(places), sums, np.int64(values.size))
+    blocks = blocks_for(min(size, OWNERS))
+    launch(SOURCE, "scatter_add", blocks, args, real=values.dtype, pick_t=places.dtype)
+    return sums
+
+
+def _sizes(picks: Array, length: int) -> list[np.int64]:
+    outer, count, inner = picks.shape
+    return [np.int64(size) for size in (outer, length, count, inner)]

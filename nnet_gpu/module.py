@@ -1,0 +1,112 @@
+"""`Module`: a function with state. Layers, and networks made of layers, are modules."""
+
+import contextlib
+import os
+from collections.abc import Iterator, MutableSet
+from contextvars import ContextVar
+from typing import Any, Self, TypeVar
+
+from nnet_gpu import state
+from nnet_gpu.autograd import Tensor, to_numpy
+from nnet_gpu.device import is_array
+from nnet_gpu.variables import Parameter, Variable
+
+T = TypeVar("T")
+
+called: ContextVar[MutableSet["Module"] | None] = ContextVar("called", default=None)
+"""Inside a captured function, the modules that it has called. Its graphs depend on their modes."""
+
+
+class Module:
+    """Subclass it and write `forward`.
+
+    The Parameters, Buffers and Modules among its attributes, in lists and dicts too, are its state.
+    """
+
+    training: bool = True
+
+    def forward(self, *inputs: Any, **options: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} needs a forward method.")
+
+    def __call__(self, *inputs: Any, **options: Any) -> Any:
+        if (modules := called.get()) is not None:
+            modules.add(self)
+        return self.forward(*(Tensor(x) if is_array(x) else x for x in inputs), **options)
+
+    def parameters(self) -> list[Parameter]:
+        return list(self._find(Parameter).values())
+
+    def variables(self) -> dict[str, Variable]:
+        """Every Parameter and Buffer by its dotted path. One that is shared appears once."""
+        return self._find(Variable)
+
+    def train(self, mode: bool = True) -> Self:
+        for module in self._find(Module).values():
+            module.training = mode
+        return self
+
+    def eval(self) -> Self:
+        return self.train(False)
+
+    @contextlib.contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Eval mode for a block, and then each module's own mode again."""
+        modes = [(module, module.training) for module in self._find(Module).values()]
+        self.eval()
+        try:
+            yield
+        finally:
+            for module, mode in modes:
+                module.training = mode
+
+    def get_state(self) -> state.State:
+        return {name: to_numpy(variable) for name, variable in self.variables().items()}
+
+    def set_state(self, values: state.State) -> None:
+        """Copy values in. Nothing changes unless every name and shape fits."""
+        state.assign(self.variables(), values, type(self).__name__)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        state.save(path, self.get_state(), kind="module")
+
+    def load(self, path: str | os.PathLike[str]) -> None:
+        self.set_state(state.load(path, kind="module"))
+
+    def _find(self, kind: type[T]) -> dict[str, T]:
+        found: dict[str, T] = {}
+        seen: set[int] = set()
+
+        def visit(path: str, value: Any) -> None:
+            if not isinstance(value, Module | Variable | dict | list | tuple) or id(value) in seen:
+                return
+            seen.add(id(value))
+            if isinstance(value, kind):
+                found[path] = value
+            if not isinstance(value, Variable):
+                parts = vars(value) if isinstance(value, Module) else value
+                for name, part in parts.items() if isinstance(parts, dict) else enumerate(parts):
+                    visit(f"{path}.{name}" if path else name, part)  # type: ignore[arg-type]
+
+        visit("", self)
+        return found
+
+
+class Sequential(Module):
+    """y = layers[-1](… layers[1](layers[0](x)))"""
+
+    def __init__(self, *layers: Any) -> None:
+        for layer in layers:
+            if isinstance(layer, type) or not callable(layer):
+                raise TypeError(
+                    f"{layer!r} is not a layer. Pass layers one by one, each already built: "
+                    "Sequential(Dense(4, 8), ReLU())."
+                )
+        self.layers = list(layers)
+
+    def forward(self, x: Tensor) -> Tensor:
+        for layer in self.layers:
+            x = layer(x)
+        return x
+
+    def __getitem__(self, position: int) -> Any:
+        return self.layers[position]

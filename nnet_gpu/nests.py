@@ -1,0 +1,46 @@
+"""Arrays and tensors inside tuples, lists and dicts, as functions take and return them.
+
+Parameters and Buffers do not count as arrays here: they are state, known by their identity.
+"""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from nnet_gpu.autograd import Tensor
+from nnet_gpu.device import Array, is_array
+
+
+def map_arrays(change: Callable[[Array], Array], nest: Any) -> Any:
+    """The same nest with `change` applied to each array. Tensors come out detached."""
+    if type(nest) is Tensor:
+        return Tensor.wrap(change(nest.data))
+    if is_array(nest):
+        return change(nest)
+    if isinstance(nest, dict):
+        return {key: map_arrays(change, item) for key, item in nest.items()}
+    if isinstance(nest, tuple | list):
+        items = [map_arrays(change, item) for item in nest]
+        return type(nest)(*items) if hasattr(nest, "_fields") else type(nest)(items)
+    return nest
+
+
+def arrays_in(nest: Any) -> list[Array]:
+    arrays: list[Array] = []
+    map_arrays(arrays.append, nest)
+    return arrays
+
+
+def signature(nest: Any) -> Hashable:
+    """All that there is to a nest but the values in its arrays."""
+    if type(nest) is Tensor or is_array(nest):
+        return isinstance(nest, Tensor), nest.shape, nest.dtype
+    if isinstance(nest, dict):
+        return tuple((key, signature(item)) for key, item in nest.items())
+    if isinstance(nest, tuple | list):
+        return type(nest), *map(signature, nest)
+    if not isinstance(nest, Hashable):
+        raise TypeError(
+            f"a captured function cannot take or return a {type(nest).__name__}. "
+            "Use arrays, tensors and hashable values, in tuples, lists or dicts."
+        )
+    return type(nest), nest

@@ -1,0 +1,68 @@
+"""Functions that collapse axes. `axis` and `keepdims` mean what they do in NumPy."""
+
+from typing import Any
+
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from nnet_gpu.autograd import Axes, Op, Tensor, as_tensor
+from nnet_gpu.device import Array
+
+
+class Reduction(Op):
+    def __init__(self, axis: Axes, keepdims: bool) -> None:
+        self.axis, self.keepdims = axis, keepdims
+
+    def with_axes(self, reduced: Array, shape: tuple[int, ...]) -> Array:
+        """A result with the collapsed axes put back, so that it broadcasts against `shape`."""
+        every = range(len(shape))
+        axes = every if self.axis is None else normalize_axis_tuple(self.axis, len(shape))
+        return reduced.reshape([1 if axis in axes else shape[axis] for axis in every])
+
+
+class Sum(Reduction):
+    """y = Σ x"""
+
+    def forward(self, x: Array) -> Array:
+        self.shape = x.shape
+        return x.sum(axis=self.axis, keepdims=self.keepdims)
+
+    def backward(self, grad: Array) -> Array:
+        return self.xp.broadcast_to(self.with_axes(grad, self.shape), self.shape)
+
+
+class Max(Reduction):
+    """y = max x. Elements that tie for it share its gradient evenly."""
+
+    def forward(self, x: Array) -> Array:
+        self.x, self.y = x, x.max(axis=self.axis, keepdims=self.keepdims)
+        return self.y
+
+    def backward(self, grad: Array) -> Array:
+        winners = (self.x == self.with_axes(self.y, self.x.shape)).astype(grad.dtype)
+        share = winners / winners.sum(axis=self.axis, keepdims=True)
+        return share * self.with_axes(grad, self.x.shape)
+
+
+def sum(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    return Sum(axis, keepdims)(x)
+
+
+def mean(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    x = as_tensor(x)
+    total = sum(x, axis, keepdims)
+    return total / (x.size // total.size) if total.size else total
+
+
+def max(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The greatest element. Ties share the gradient evenly."""
+    return Max(axis, keepdims)(x)
+
+
+def min(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The least element. Ties share the gradient evenly."""
+    return -max(-as_tensor(x), axis, keepdims)
+
+
+def argmax(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """The index of the first greatest element, as integers with no gradient."""
+    return Tensor.wrap(as_tensor(x).data.argmax(axis=axis, keepdims=keepdims))

@@ -1,0 +1,129 @@
+"""All of an optimizer but its update rule: flat buffers, clipping and state."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from nnet_gpu import device, state, streams
+from nnet_gpu.autograd import Tensor, to_numpy
+from nnet_gpu.kernels import optimizers as kernels
+from nnet_gpu.variables import Buffer, Parameter
+
+
+class Optimizer:
+    """Trains parameters that it has laid side by side, so that two kernels update them all.
+
+    Each gradient is first clipped to ±`max_grad_value`; then all are scaled together to a norm of
+    at most `max_grad_norm`. A parameter with no gradient counts as having one of zero.
+    """
+
+    def __init__(
+        self,
+        parameters: Iterable[Parameter],
+        lr: float,
+        rule: kernels.Rule,
+        max_grad_norm: float | None,
+        max_grad_value: float | None,
+    ) -> None:
+        self.parameters = _trainable(parameters)
+        self._rule = rule
+        self._max_norm = _limit("max_grad_norm", max_grad_norm)
+        self._max_value = _limit("max_grad_value", max_grad_value)
+        first = self.parameters[0].data
+        xp, dtype = device.module_of(first), first.dtype
+        self._places = kernels.lay_out([parameter.size for parameter in self.parameters])
+        size = self._places[-1].stop
+        self._weights, self._grads = xp.zeros(size, dtype), xp.zeros(size, dtype)
+        self._homes = [
+            self._weights[place].reshape(parameter.shape)
+            for parameter, place in zip(self.parameters, self._places, strict=True)
+        ]
+        self._move_parameters_in()
+        # On the device, so that a graph sees them change.
+        self._moments = Buffer(xp.zeros((rule.moments, size), dtype))
+        self._steps = Buffer(0, np.int64)
+        self._lr = Buffer(0, dtype)
+        self.lr = lr
+
+    @property
+    def lr(self) -> float:
+        return self._lr.item()
+
+    @lr.setter
+    def lr(self, value: float) -> None:
+        if not 0 <= value < math.inf:
+            raise ValueError(f"lr must be 0 or more, not {value}.")
+        self._lr.assign(value)
+
+    def minimize(self, loss: Tensor) -> None:
+        """One step down the gradient of `loss`."""
+        self.zero_grad()
+        loss.backward()
+        self.step()
+
+    def step(self) -> None:
+        """Update the parameters from their `.grad`, which this uses up."""
+        streams.join_all()  # A branch may still be reading the weights.
+        self._move_parameters_in()
+        grads = [self._grad_of(parameter) for parameter in self.parameters]
+        squares = kernels.collect(
+            self._grads, grads, self._places, self._max_value, self._steps.data
+        )
+        kernels.update(
+            self._weights,
+            self._grads,
+            self._moments.data,
+            squares,
+            self._steps.data,
+            self._lr.data,
+            self._rule,
+            self._max_norm,
+        )
+        self.zero_grad()
+
+    def zero_grad(self) -> None:
+        for parameter in self.parameters:
+            parameter.grad = None
+
+    def get_state(self) -> state.State:
+        return {name: to_numpy(buffer) for name, buffer in self._buffers().items()}
+
+    def set_state(self, values: state.State) -> None:
+        state.assign(self._buffers(), values, type(self).__name__)
+
+    def _buffers(self) -> dict[str, Buffer]:
+        return {"moments": self._moments, "steps": self._steps, "lr": self._lr}
+
+    def _move_parameters_in(self) -> None:
+        """Needed once, and again only if another optimizer has taken a parameter since."""
+        for parameter, home in zip(self.parameters, self._homes, strict=True):
+            if parameter.data is not home:
+                parameter.move_to(home)
+
+    def _grad_of(self, parameter: Parameter) -> device.Array | None:
+        if parameter.grad is None:
+            return None
+        grad = parameter.grad.data if isinstance(parameter.grad, Tensor) else parameter.grad
+        grad = device.to_module(device.module_of(self._grads), grad, self._grads.dtype)
+        if grad.shape != parameter.shape:
+            raise ValueError(f"a parameter of shape {parameter.shape} has a grad of {grad.shape}.")
+        return grad
+
+
+def _trainable(parameters: Iterable[Parameter]) -> list[Parameter]:
+    unique = {id(parameter): parameter for parameter in parameters}.values()
+    if not all(isinstance(parameter, Parameter) for parameter in unique):
+        raise TypeError("an optimizer trains nn.Parameters. Pass model.parameters().")
+    trainable = [parameter for parameter in unique if parameter.requires_grad]
+    if not trainable:
+        raise ValueError("there is nothing to train: no parameter has requires_grad=True.")
+    if len({(parameter.dtype, device.on_gpu(parameter.data)) for parameter in trainable}) > 1:
+        raise TypeError("the parameters differ in dtype or device. Use an optimizer for each kind.")
+    return trainable
+
+
+def _limit(name: str, value: float | None) -> float:
+    if value is not None and not value > 0:
+        raise ValueError(f"{name} must be above 0, or None for no clipping, not {value}.")
+    return math.inf if value is None else float(value)

@@ -1,0 +1,59 @@
+"""The only tensors that change in place: trained `Parameter`s and untrained `Buffer`s."""
+
+import weakref
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from nnet_gpu import device, streams
+from nnet_gpu.autograd import Tensor
+from nnet_gpu.device import Array
+
+
+class Variable(Tensor):
+    """A tensor that owns its memory and keeps it, since graphs and optimizers hold its address."""
+
+    alive: ClassVar[weakref.WeakSet["Variable"]] = weakref.WeakSet()
+    """All the state that a captured function may change; `capture` checks a graph against it."""
+
+    moves: ClassVar[int] = 0
+    """Counts the changes of address, each of which outdates the graphs recorded before it."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        # Not in __init__, which copy.deepcopy skips.
+        variable = super().__new__(cls)
+        Variable.alive.add(variable)
+        return variable
+
+    def __init__(self, data: Any, requires_grad: bool, dtype: Any) -> None:
+        super().__init__(data, requires_grad, dtype)
+        self.data = self.data.copy()
+
+    def assign(self, value: Any) -> None:
+        """Overwrite the values, in place."""
+        value = value.data if isinstance(value, Tensor) else value
+        shape = value.shape if device.is_array(value) else np.shape(value)
+        if shape != self.shape:
+            raise ValueError(f"cannot assign shape {shape} to a tensor of shape {self.shape}.")
+        streams.join_all()  # A branch may still be reading the old values.
+        device.copy_into(self.data, value)
+
+    def move_to(self, home: Array) -> None:
+        """Live in `home` from now on. This is how an optimizer lays parameters side by side."""
+        home[...] = self.data
+        self.data = home
+        Variable.moves += 1
+
+
+class Parameter(Variable):
+    """A tensor that an optimizer trains."""
+
+    def __init__(self, data: Any, requires_grad: bool = True, dtype: Any = None) -> None:
+        super().__init__(data, requires_grad, dtype)
+
+
+class Buffer(Variable):
+    """State that is not trained, but is saved with its module and synced to a target network."""
+
+    def __init__(self, data: Any, dtype: Any = None) -> None:
+        super().__init__(data, False, dtype)

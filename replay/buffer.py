@@ -1,0 +1,179 @@
+"""The replay buffer: a ring of frames, and a ring of transitions that point into it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nnet_gpu import Tensor, device
+from nnet_gpu.device import Array
+from nnet_gpu.random import Generator
+from nnet_gpu.transfer import Uploader
+from replay import kernels
+from replay.frames import FrameStore, write_ring
+from replay.kernels import Scaling
+from replay.layout import Layout, Place, choose_home
+from replay.windows import Transitions, Windows
+
+
+class Batch(NamedTuple):
+    """The target of each item is `returns + discounts · V(next observation)`.
+
+    Observations are float32 of shape (batch, *frame shape, stack).
+    """
+
+    observations: Tensor
+    next_observations: Tensor
+    actions: Tensor
+    returns: Tensor
+    discounts: Tensor
+
+
+class Draw(NamedTuple):
+    """All that the sampling kernel reads: from the buffer itself, or from a batch sent ahead."""
+
+    frames: Array
+    table: Array
+    span: Array
+    bits: Array
+
+
+class Replay:
+    """Uniform replay of the newest `layout.capacity` steps.
+
+    Wherever it lives, the same seed draws the same transitions. An episode that is cut short
+    stores one more frame, its last, so many of those leave room for somewhat fewer steps.
+    """
+
+    def __init__(
+        self,
+        layout: Layout,
+        *,
+        gamma: float = 0.99,
+        batch_size: int = 32,
+        seed: int = 0,
+        place: Place = "auto",
+    ) -> None:
+        self.layout, self.batch_size = layout, batch_size
+        self.compute, self.home = device.current(), choose_home(layout, place)
+        xp = self.home.xp
+        self.store = FrameStore(
+            xp, layout.frames, layout.frame_shape, layout.frame_dtype, layout.stack
+        )
+        self.windows = Windows(layout.n_step, gamma, layout.envs, layout.stack)
+        self.table = xp.zeros((layout.capacity, layout.row_width), np.int32)
+        self.first = self.written = 0
+        self.span = xp.zeros(2, np.int64)  # The same two numbers, where a graph can see them.
+        self.oldest_frame = np.zeros(layout.capacity, np.int64)
+        """For each row, the oldest frame that it or any later row uses."""
+        self.unscaled = Scaling(self.compute.xp.zeros(layout.frame_shape, np.float32), 1.0)
+        with device.using(self.home):
+            self.generator = Generator(seed)
+        self.uploader = None if self.home == self.compute else self._make_uploader()
+
+    def __len__(self) -> int:
+        return self.written - self.first
+
+    def start(self, frames: np.ndarray) -> None:
+        """Begin an episode in every environment. Windows that were still open are dropped."""
+        self.windows.open[...] = False
+        self.store.start(np.asarray(frames))
+        self._expire()
+
+    def add(
+        self,
+        actions: np.ndarray,
+        rewards: np.ndarray,
+        frames: np.ndarray,
+        *,
+        terminated: np.ndarray,
+        truncated: np.ndarray,
+        restarted: np.ndarray | None = None,
+        last_frames: np.ndarray | None = None,
+    ) -> None:
+        """One step of every environment.
+
+        Where an episode has `restarted` (by default, wherever one ended), `frames` holds the first
+        of the next. Where it was `truncated`, `last_frames` holds the one that it ended on.
+        """
+        terminated, truncated = np.asarray(terminated, bool), np.asarray(truncated, bool)
+        restarted = terminated | truncated if restarted is None else np.asarray(restarted, bool)
+        frames, observations = np.asarray(frames), self.store.stacks
+        if not len(observations):
+            raise RuntimeError("call start with the first frames before add.")
+        if frames.shape != (expected := (self.layout.envs, *self.layout.frame_shape)):
+            raise ValueError(f"frames must have shape {expected}, not {frames.shape}.")
+        cut = np.flatnonzero(truncated & ~terminated)
+        if len(cut):
+            if last_frames is None:
+                raise ValueError("a truncated episode bootstraps from its end: pass last_frames.")
+            endings = self.store.finish(cut, np.asarray(last_frames)[cut])
+        self.store.advance(frames, restarted)
+        next_observations = self.store.stacks.copy()
+        if len(cut):
+            next_observations[cut] = endings
+        oldest_frame = self.windows.oldest_frame(otherwise=observations.min())
+        closed = self.windows.step(
+            observations, actions, rewards, next_observations, terminated, truncated
+        )
+        self._append(closed, oldest_frame)
+
+    def send_ahead(self) -> Draw | None:
+        """If the buffer is on the host, draw a batch and start it on its way to the GPU.
+
+        Call it outside the captured update, and hand what it returns to `sample` inside. The host
+        runs ahead of the GPU, so the batch travels while the update before it is still at work.
+        """
+        if self.uploader is None:
+            return None
+        rows = kernels.pick_rows(self.table, self.span, self._random_bits())
+        frames, table, span, bits = self.uploader.stage()
+        np.take(self.store.frames, rows[:, :-3].reshape(-1), axis=0, out=frames, mode="clip")
+        # What goes is a buffer of one batch, with numbers that draw each of its rows in turn.
+        rows[:, :-3] = np.arange(len(frames)).reshape(len(rows), -1)
+        table[...], span[...], bits[...] = rows, (0, len(rows)), np.arange(len(rows))
+        return Draw(*self.uploader.send())
+
+    def sample(self, scaling: Scaling | None = None, sent: Draw | None = None) -> Batch:
+        draw = sent or self.send_ahead()
+        draw = draw or Draw(self.store.frames, self.table, self.span, self._random_bits())
+        return Batch(*map(Tensor.wrap, kernels.sample(*draw, scaling or self.unscaled)))
+
+    def median_frame(self, most: int = 501) -> np.ndarray:
+        """What each pixel usually shows, over up to `most` stored frames."""
+        numbers = np.arange(self.store.oldest, self.store.written)
+        slots = self.store.slots(np.random.default_rng(0).permutation(numbers)[:most])
+        frames = device.to_host(self.store.frames[self.home.xp.asarray(slots)])
+        return np.median(frames, axis=0)
+
+    def _random_bits(self) -> Array:
+        if not len(self):
+            raise RuntimeError("the replay buffer is empty. Add at least n_step steps first.")
+        return self.generator.bits(self.batch_size)
+
+    def _append(self, closed: Transitions, oldest_frame: int) -> None:
+        numbers = np.concatenate([closed.observations, closed.next_observations], axis=1)
+        slots = self.store.slots(numbers)
+        rows = kernels.pack_rows(slots, closed.actions, closed.returns, closed.discounts)
+        write_ring(self.table, self.written, rows)
+        write_ring(self.oldest_frame, self.written, np.full(len(rows), oldest_frame))
+        self.written += len(rows)
+        self._expire()
+
+    def _expire(self) -> None:
+        """Forget the rows that were overwritten, and those whose frames were."""
+        capacity, oldest = self.layout.capacity, self.store.oldest
+        self.first = max(self.first, self.written - capacity)
+        while len(self) and self.oldest_frame[self.first % capacity] < oldest:
+            self.first += 1
+        device.copy_into(self.span, np.array([self.first % capacity, len(self)]))
+
+    def _make_uploader(self) -> Uploader:
+        layout, batch = self.layout, self.batch_size
+        return Uploader(
+            [
+                ((batch * 2 * layout.stack, *layout.frame_shape), layout.frame_dtype),
+                ((batch, layout.row_width), np.int32),
+                ((2,), np.int64),
+                ((batch,), np.uint64),
+            ]
+        )

@@ -1,0 +1,55 @@
+"""A ring of frames, and which of them make each environment's current observation."""
+
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from nnet_gpu.device import Array, copy_into
+
+
+def write_ring(ring: Array, written: int, items: np.ndarray) -> None:
+    """Append `items` to a ring that has had `written` put in it so far."""
+    start = written % len(ring)
+    fitting = min(len(items), len(ring) - start)
+    if fitting:
+        copy_into(ring[start : start + fitting], items[:fitting])
+    if fitting < len(items):
+        copy_into(ring[: len(items) - fitting], items[fitting:])
+
+
+class FrameStore:
+    """Frames are numbered as they come. Number n lies in slot n modulo the capacity."""
+
+    def __init__(
+        self, xp: ModuleType, capacity: int, shape: tuple[int, ...], dtype: Any, stack: int
+    ) -> None:
+        self.frames = xp.zeros((capacity, *shape), dtype)
+        self.written = 0
+        self.stacks = np.zeros((0, stack), np.int64)
+        """For each environment, the numbers of the frames that it sees now, oldest first."""
+
+    @property
+    def oldest(self) -> int:
+        return max(self.written - len(self.frames), 0)
+
+    def slots(self, numbers: np.ndarray) -> np.ndarray:
+        return (numbers % len(self.frames)).astype(np.int32)
+
+    def start(self, frames: np.ndarray) -> None:
+        """Begin an episode in every environment. Its first frame fills the stack."""
+        self.stacks = np.repeat(self._append(frames), self.stacks.shape[1], axis=1)
+
+    def advance(self, frames: np.ndarray, restarted: np.ndarray) -> None:
+        numbers = self._append(frames)
+        shifted = np.concatenate([self.stacks[:, 1:], numbers], axis=1)
+        self.stacks = np.where(restarted[:, np.newaxis], numbers, shifted)
+
+    def finish(self, envs: np.ndarray, last_frames: np.ndarray) -> np.ndarray:
+        """The stacks with which these environments' episodes ended."""
+        return np.concatenate([self.stacks[envs, 1:], self._append(last_frames)], axis=1)
+
+    def _append(self, frames: np.ndarray) -> np.ndarray:
+        write_ring(self.frames, self.written, frames)
+        self.written += len(frames)
+        return np.arange(self.written - len(frames), self.written)[:, np.newaxis]

@@ -1,0 +1,55 @@
+// From stored frames to a network's input in one pass: pick, stack and scale.
+//
+//   frames (slots, PIXELS)  ->  observations (count, PIXELS, STACK), as (pixel - offset) * scale
+//
+// BLOCKS_EACH blocks share an observation. A thread takes EACH of its pixels, BLOCK apart, so that
+// a warp reads neighbours and writes neighbours.
+#include "common.cuh"
+
+constexpr int BLOCKS_EACH = (PIXELS + BLOCK * EACH - 1) / (BLOCK * EACH);
+
+struct alignas(STACK % 4 == 0 ? 16 : 4) Pixel { float over_time[STACK]; };
+
+// One row of the table of transitions.
+struct Transition {
+  int slots[2][STACK];  // Of the observation, and of the next one.
+  int action;
+  float n_step_return, discount;
+};
+
+__device__ __forceinline__ void fill(Pixel* __restrict__ observations, const frame_t* __restrict__ frames,
+                                     const int* __restrict__ slots, const float* __restrict__ offset, float scale) {
+  const long long observation = blockIdx.x / BLOCKS_EACH;
+  #pragma unroll
+  for (int turn = 0; turn < EACH; turn++) {
+    const int i = (blockIdx.x % BLOCKS_EACH * EACH + turn) * BLOCK + threadIdx.x;
+    if (i >= PIXELS) continue;
+    Pixel pixel;
+    #pragma unroll
+    for (int t = 0; t < STACK; t++)
+      pixel.over_time[t] = (float(frames[(long long)slots[t] * PIXELS + i]) - offset[i]) * scale;
+    observations[observation * PIXELS + i] = pixel;
+  }
+}
+
+extern "C" __global__ void stack(const frame_t* __restrict__ frames, const int* __restrict__ slots,
+                                 const float* __restrict__ offset, float scale, Pixel* __restrict__ observations) {
+  fill(observations, frames, slots + blockIdx.x / BLOCKS_EACH * STACK, offset, scale);
+}
+
+// Writes the batch's observations, and after them its next observations.
+extern "C" __global__ void sample(const frame_t* __restrict__ frames, const Transition* __restrict__ table,
+                                  const long long* __restrict__ span, const unsigned long long* __restrict__ bits,
+                                  const float* __restrict__ offset, float scale, long long rows, int batch,
+                                  Pixel* __restrict__ observations, int* __restrict__ actions,
+                                  float* __restrict__ returns, float* __restrict__ discounts) {
+  const int item = blockIdx.x / BLOCKS_EACH % batch, is_next = blockIdx.x / BLOCKS_EACH / batch;
+  const long long row = span[0] + bits[item] % span[1];
+  const Transition& picked = table[row < rows ? row : row - rows];
+  fill(observations, frames, picked.slots[is_next], offset, scale);
+  if (!is_next && blockIdx.x % BLOCKS_EACH == 0 && threadIdx.x == 0) {
+    actions[item] = picked.action;
+    returns[item] = picked.n_step_return;
+    discounts[item] = picked.discount;
+  }
+}

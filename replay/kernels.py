@@ -1,0 +1,95 @@
+"""From stored frames to a network's input: pick, stack and scale."""
+
+import math
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnet_gpu.device import Array, module_of
+from nnet_gpu.kernels.launcher import BLOCK, Twins, blocks_for, launch, packed
+
+SOURCE = Path(__file__).with_suffix(".cu")
+PIXELS_A_THREAD = 4
+
+
+class Scaling(NamedTuple):
+    """input = (frame − offset) · scale. The offset is float32, of a frame's shape."""
+
+    offset: Array
+    scale: float
+
+
+def pack_rows(
+    slots: np.ndarray, actions: np.ndarray, returns: np.ndarray, discounts: np.ndarray
+) -> np.ndarray:
+    """Rows of int32, each laid out as a `Transition` of kernels.cu."""
+    rows = np.empty((len(slots), slots.shape[1] + 3), np.int32)
+    rows[:, :-3], rows[:, -3] = slots, actions
+    floats = rows.view(np.float32)
+    floats[:, -2], floats[:, -1] = returns, discounts
+    return rows
+
+
+def pick_rows(table: np.ndarray, span: np.ndarray, bits: np.ndarray) -> np.ndarray:
+    """A row for each random number. `span` is the first row in use and how many are."""
+    first, count = span.tolist()
+    return table[(first + bits % count) % len(table)]
+
+
+@Twins
+def stack(frames: Array, slots: Array, scaling: Scaling) -> Array:
+    """Slots (count, stack) → float32 (count, *frame shape, stack)."""
+    stacked = np.empty((len(slots), *frames.shape[1:], slots.shape[1]), frames.dtype)
+    for time, column in enumerate(slots.T):
+        stacked[..., time] = frames[column]
+    observations = stacked.astype(np.float32)
+    # Repeated, since NumPy is slow to broadcast along a short last axis.
+    observations -= np.repeat(scaling.offset[..., np.newaxis], slots.shape[1], axis=-1)
+    observations *= scaling.scale
+    return observations
+
+
+@Twins
+def sample(
+    frames: Array, table: Array, span: Array, bits: Array, scaling: Scaling
+) -> tuple[Array, ...]:
+    """Observations, next observations, actions, returns and discounts."""
+    rows = pick_rows(table, span, bits)
+    now, later = (stack(frames, slots, scaling) for slots in np.hsplit(rows[:, :-3], 2))
+    floats = rows.view(np.float32)
+    return now, later, rows[:, -3], floats[:, -2], floats[:, -1]
+
+
+@stack.on_gpu
+def _(frames: Array, slots: Array, scaling: Scaling) -> Array:
+    count, depth = slots.shape
+    observations = module_of(frames).empty((count, *frames.shape[1:], depth), np.float32)
+    args = (packed(slots, np.int32), scaling.offset, np.float32(scaling.scale), observations)
+    _launch("stack", frames, count, depth, args)
+    return observations
+
+
+@sample.on_gpu
+def _(frames: Array, table: Array, span: Array, bits: Array, scaling: Scaling) -> tuple[Array, ...]:
+    xp, batch, depth = module_of(frames), len(bits), (table.shape[1] - 3) // 2
+    both = xp.empty((2, batch, *frames.shape[1:], depth), np.float32)
+    rest = [xp.empty(batch, dtype) for dtype in (np.int32, np.float32, np.float32)]
+    numbers = (np.float32(scaling.scale), np.int64(len(table)), np.int32(batch))
+    args = (table, span, bits, scaling.offset, *numbers, both, *rest)
+    _launch("sample", frames, 2 * batch, depth, args)
+    return both[0], both[1], *rest
+
+
+def _launch(name: str, frames: Array, count: int, depth: int, args: tuple[Any, ...]) -> None:
+    pixels = math.prod(frames.shape[1:])
+    launch(
+        SOURCE,
+        name,
+        count * blocks_for(pixels, BLOCK * PIXELS_A_THREAD),
+        (packed(frames), *args),
+        frame_t=frames.dtype,
+        PIXELS=pixels,
+        STACK=depth,
+        EACH=PIXELS_A_THREAD,
+    )

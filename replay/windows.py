@@ -1,0 +1,61 @@
+"""Turns single steps into n-step transitions."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Transitions(NamedTuple):
+    """The target of each is `returns + discounts · V(next observation)`."""
+
+    observations: np.ndarray
+    next_observations: np.ndarray
+    actions: np.ndarray
+    returns: np.ndarray
+    discounts: np.ndarray
+
+
+class Windows:
+    """Every step opens a window. It closes n steps later, or sooner if the episode ends.
+
+    Observations are rows of frame numbers. Each array is a ring of n, by environment.
+    """
+
+    def __init__(self, n: int, gamma: float, envs: int, stack: int) -> None:
+        self.gamma = gamma
+        self.newest = 0
+        self.open = np.zeros((n, envs), bool)
+        self.observations = np.zeros((n, envs, stack), np.int64)
+        self.actions = np.zeros((n, envs), np.int32)
+        self.returns, self.discounts = np.zeros((2, n, envs))
+
+    def step(
+        self,
+        observations: np.ndarray,
+        actions: np.ndarray,
+        rewards: np.ndarray,
+        next_observations: np.ndarray,
+        terminated: np.ndarray,
+        truncated: np.ndarray,
+    ) -> Transitions:
+        """Take in one step of every environment, and return the windows that it closes."""
+        new = self.newest = (self.newest + 1) % len(self.open)
+        self.open[new], self.observations[new], self.actions[new] = True, observations, actions
+        self.returns[new], self.discounts[new] = 0, 1
+        self.returns += self.discounts * rewards
+        self.discounts *= np.where(terminated, 0, self.gamma)
+
+        oldest = (new + 1) % len(self.open)
+        closing = self.open & (terminated | truncated)
+        closing[oldest] = self.open[oldest]
+        self.open &= ~closing
+        return Transitions(
+            self.observations[closing],
+            next_observations[closing.nonzero()[1]],
+            self.actions[closing],
+            self.returns[closing],
+            self.discounts[closing],
+        )
+
+    def oldest_frame(self, otherwise: int) -> int:
+        return self.observations[self.open].min(initial=otherwise)
