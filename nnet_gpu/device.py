@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import platform
 import re
 import shlex
 import shutil
@@ -64,8 +65,24 @@ def _select(device: Device) -> Device:
     global _current
     if device.is_gpu:
         device.xp.cuda.Device(device.index).use()
+    else:
+        _keep_freed_memory()
     _current = device
     return device
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """Have glibc reuse freed arrays, as CuPy's pool does on a GPU.
+
+    Left alone it hands them back to the system, and faulting them in again on every step takes
+    about as long as the arithmetic.
+    """
+    trim_threshold, mmap_threshold = -1, -3  # The options' numbers in malloc.h.
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(mmap_threshold, 32 << 20)  # The most that it allows.
+        mallopt(trim_threshold, 512 << 20)
 
 
 def find(name: str) -> Device:

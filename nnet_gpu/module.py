@@ -52,7 +52,8 @@ class Module:
     def evaluating(self) -> Iterator[None]:
         """Eval mode for a block, and then each module's own mode again."""
         modes = [(module, module.training) for module in self._find(Module).values()]
-        self.eval()
+        for module, _ in modes:
+            module.training = False
         try:
             yield
         finally:
@@ -77,7 +78,7 @@ class Module:
         seen: set[int] = set()
 
         def visit(path: str, value: Any) -> None:
-            if not isinstance(value, Module | Variable | dict | list | tuple) or id(value) in seen:
+            if not isinstance(value, (Module, Variable, dict, list, tuple)) or id(value) in seen:
                 return
             seen.add(id(value))
             if isinstance(value, kind):
