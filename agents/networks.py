@@ -78,6 +78,8 @@ class QNetwork(nn.Module):
     """(batch, *observation shape) → (batch, actions)"""
 
     def __init__(self, torso: nn.Module, shape: Shape, actions: int, start: Initializer) -> None:
+        if not isinstance(torso, nn.Module):
+            raise TypeError(f"the function given as model must return an nn.Module, not {torso!r}.")
         self.torso = torso
         # Kaiming's scale makes up for a ReLU, and the head has none.
         start = init.fan_in_uniform if start is init.kaiming_uniform else start

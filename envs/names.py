@@ -44,7 +44,7 @@ def resolve(name: str) -> str:
 
 
 def _key(name: str) -> str:
-    """Only the letters that name the game. A suffix says nothing here of frame skip or stickiness."""
+    """Only the letters that name the game. A suffix sets neither frame skip nor stickiness."""
     name = re.sub(r"^ale/|(no_?frameskip|deterministic)?([-_ ]v\d+)?$|['’]s\b", "", name.lower())
     return re.sub(r"[^a-z0-9]", "", name)
 

@@ -14,7 +14,7 @@ def step_record(frame_shape: tuple[int, ...], frame_dtype: Any) -> np.dtype:
     terminated    nothing after this step counts towards the return
     truncated     the episode was cut short, and `last_frame` is how it looked then
     restarted     the episode is over, with this unclipped `score` after `length` steps,
-                  and `frame` is the first of the next. A lost life terminates, but does not restart.
+                  and `frame` is the first of the next. A lost life terminates but does not restart.
     """
     return np.dtype(
         [

@@ -14,11 +14,11 @@ import contextlib
 import copy
 import functools
 import gc
+import linecache
 import traceback
 import warnings
 import weakref
 from collections.abc import Callable, Hashable, Iterator
-from pathlib import Path
 from typing import Any
 
 from nnet_gpu import device, module, streams
@@ -201,15 +201,10 @@ def _no_garbage_collection() -> Iterator[None]:
 
 def _users_line(error: Exception) -> str:
     """The innermost line of the traceback that belongs neither to the engine nor to CuPy."""
-    for frame in reversed(traceback.extract_tb(error.__traceback__)):
-        path = Path(frame.filename)
-        ours = path.is_relative_to(Path(__file__).parent)
-        if (
-            not ours
-            and path.suffix == ".py"
-            and not any("cupy" in part for part in path.parts[-3:])
-        ):
-            return f"{path}, line {frame.lineno} (`{frame.line}`): "
+    for frame, number in reversed(list(traceback.walk_tb(error.__traceback__))):
+        owner, path = frame.f_globals.get("__name__", ""), frame.f_code.co_filename
+        if not owner.startswith("nnet_gpu") and "cupy" not in owner:
+            return f"{path}, line {number} (`{linecache.getline(path, number).strip()}`): "
     return ""
 
 

@@ -1,5 +1,6 @@
 """The `nnet-gpu` command."""
 
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -8,7 +9,16 @@ from agents.cli import train
 from agents.cli.flags import BadInput, Parser
 from envs.pool import WorkerError
 
-FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+FAILED, BAD_INPUT = 1, 2
+BY_SIGNAL = 128
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, which stops a run just as Ctrl-C does."""
+
+
+def _terminate(*_: object) -> None:
+    raise Terminated
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -18,6 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = Parser(prog="nnet-gpu", description="Train reinforcement-learning agents.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     train.add_flags(commands.add_parser("train", help=train.SUMMARY, description=train.SUMMARY))
+    usual_handler = signal.signal(signal.SIGTERM, _terminate)
     try:
         given = parser.read(sys.argv[1:] if argv is None else argv)
         given.pop("command")(given)
@@ -27,6 +38,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (DivergedError, WorkerError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return FAILED
-    except KeyboardInterrupt:
-        return INTERRUPTED
+    except KeyboardInterrupt as stop:
+        return BY_SIGNAL + (signal.SIGTERM if isinstance(stop, Terminated) else signal.SIGINT)
+    finally:
+        signal.signal(signal.SIGTERM, usual_handler)
     return 0

@@ -30,7 +30,10 @@ class Parser(argparse.ArgumentParser):
         known = given.pop("flags")
         if unknown:
             word = unknown[0].partition("=")[0]
-            raise BadInput(f"{word} is not a flag.{suggest(word, known) or ' See --help.'}")
+            remedy = suggest(word, known) or " See --help."
+            if not word.startswith("-"):
+                remedy = f" A value follows its flag, as in --env {word}; quote one with spaces."
+            raise BadInput(f"{word} is not a flag.{remedy}")
         return given
 
     def add_fields(self, config_type: type, title: str) -> None:

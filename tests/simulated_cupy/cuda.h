@@ -1,0 +1,48 @@
+// As much of CUDA C as our kernels use, for g++. It includes nothing, so that each builds quickly.
+#define __global__
+#define __device__
+#define __forceinline__ inline
+#define __launch_bounds__(...)
+#define __shared__ static
+
+struct Index { unsigned x; };
+extern "C" {
+extern Index threadIdx, blockIdx, gridDim;
+void __syncthreads();
+double exchange_in_warp(double value, int distance);
+void queue_copy(void* to, const void* from, int bytes, bool wanted);
+void end_copy_group();
+void finish_copies(int newest);
+void mma(float* c, const unsigned* a, const unsigned* b);
+int run_grid(void (*body)(void**), void** args, unsigned blocks, unsigned threads);
+}
+
+template <class T> T __shfl_xor_sync(unsigned, T value, int distance) { return exchange_in_warp(value, distance); }
+template <int BYTES> void start_copy(void* to, const void* from, bool wanted) { queue_copy(to, from, BYTES, wanted); }
+template <int NEWEST> void wait_for_copies() { finish_copies(NEWEST); }
+
+inline unsigned to_tf32(float value) {
+  unsigned bits;
+  __builtin_memcpy(&bits, &value, 4);
+  return value != value ? 0x7fffe000u : (bits + 0x1000) & ~0x1fffu;
+}
+inline float sqrt(float x) { return __builtin_sqrtf(x); }
+inline double sqrt(double x) { return __builtin_sqrt(x); }
+inline float expm1(float x) { return __builtin_expm1f(x); }
+inline double expm1(double x) { return __builtin_expm1(x); }
+
+template <int... I> struct Sequence {};
+template <int N, int... I> struct Count : Count<N - 1, N - 1, I...> {};
+template <int... I> struct Count<0, I...> { using type = Sequence<I...>; };
+
+template <class... P, int... I> void unpack(void (*kernel)(P...), void** args, Sequence<I...>) { kernel(*(P*)args[I]...); }
+template <class... P> void invoke(void (*kernel)(P...), void** args) { unpack(kernel, args, typename Count<sizeof...(P)>::type{}); }
+
+// A letter for each parameter: read, written, or a number's kind; and then its size.
+template <class T> struct Kind { static constexpr char letter = T(0.5) == 0 ? 'i' : 'f', size = sizeof(T); };
+template <class T> struct Kind<T*> { static constexpr char letter = 'w', size = 8; };
+template <class T> struct Kind<const T*> { static constexpr char letter = 'r', size = 8; };
+template <class... P> const char* describe(void (*)(P...)) {
+  static const char text[] = {Kind<P>::letter..., ' ', char('0' + Kind<P>::size)..., 0};
+  return text;
+}

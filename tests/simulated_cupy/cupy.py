@@ -1,0 +1,40 @@
+"""Puts the pieces together under CuPy's names."""
+
+import contextlib
+from types import ModuleType, SimpleNamespace
+
+import numpy as np
+
+from tests.simulated_cupy import arrays, kernels, streams
+
+COMPUTED = "abs arange exp log maximum minimum ones ones_like sign sqrt where zeros".split()  # noqa: SIM905
+
+
+def make_modules(major, multiprocessors, free_bytes=8 * 10**9):
+    """Stand-ins for `cupy` and `cupyx`, with one card."""
+    card = {"name": b"Simulated GPU", "major": major, "multiProcessorCount": multiprocessors}
+    cupy, cupyx = ModuleType("cupy"), ModuleType("cupyx")
+    vars(cupy).update({name: arrays.computed(getattr(np, name)) for name in COMPUTED})
+    vars(cupy).update(
+        __version__="simulated",
+        ndarray=arrays.ndarray,
+        empty=arrays.empty,
+        asarray=arrays.asarray,
+        array=lambda source: arrays.asarray(source).copy(),
+        broadcast_to=arrays.viewed(np.broadcast_to),
+        RawKernel=kernels.RawKernel,
+        get_default_memory_pool=lambda: SimpleNamespace(free_bytes=lambda: 0),
+        cuda=SimpleNamespace(
+            Stream=streams.Stream,
+            get_current_stream=streams.get_current_stream,
+            Device=lambda index: SimpleNamespace(use=lambda: None),
+            using_allocator=lambda allocator: contextlib.nullcontext(),
+            runtime=SimpleNamespace(
+                getDeviceCount=lambda: 1,
+                getDeviceProperties=lambda index: card,
+                memGetInfo=lambda: (free_bytes, free_bytes),
+            ),
+        ),
+    )
+    cupyx.zeros_pinned = np.zeros
+    return {"cupy": cupy, "cupyx": cupyx}

@@ -1,0 +1,293 @@
+import dataclasses
+import functools
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+
+import agents
+import envs
+import nnet_gpu as nn
+from agents.actor import DivergedError
+from agents.exploration import EpsilonSchedule
+from agents.presets import PRESETS
+from nnet_gpu import layers
+from tests.conftest import running_on
+
+QUICK = {"learning_starts": 16, "batch_size": 8, "train_frequency": 4, "target_sync": 20}
+
+
+def cartpole(agent_class=agents.DoubleDQN, **changes):
+    return agent_class("CartPole-v1", **QUICK | changes)
+
+
+def weights(network):
+    return np.concatenate([array.ravel() for array in network.get_state().values()])
+
+
+class Log(agents.Callback):
+    def __init__(self):
+        self.episodes = []
+
+    def on_episode(self, agent, episode):
+        self.episodes.append(episode)
+
+
+class OneState(gymnasium.Env):
+    """Action 6 pays 1 and action 5 nothing. Every step ends the episode, in one way or the other."""
+
+    observation_space = gymnasium.spaces.Tuple([gymnasium.spaces.Discrete(2)] * 2)
+    action_space = gymnasium.spaces.Discrete(2, start=5)
+
+    def __init__(self, terminates=True):
+        self.terminates = terminates
+
+    def reset(self, seed=None, options=None):
+        return (0, 1), {}
+
+    def step(self, action):
+        assert action in self.action_space
+        return (0, 1), action - 5, self.terminates, not self.terminates, {}
+
+
+@pytest.mark.parametrize(("terminates", "expected"), [(True, [0, 1]), (False, [1, 2])])
+def test_it_learns_the_true_values_and_only_a_time_limit_bootstraps(terminates, expected):
+    make = functools.partial(OneState, terminates)
+    agent = agents.DQN(make, **QUICK, gamma=0.5, learning_rate=3e-3).learn(1500)
+    np.testing.assert_allclose(agent.q_values((0, 1)), expected, atol=0.01)
+    assert (agent.predict((0, 1)), agent.evaluate(3)) == (6, [1, 1, 1])
+
+
+@pytest.mark.parametrize("agent_class", [agents.DQN, agents.DoubleDQN])
+def test_it_learns_cartpole(agent_class):
+    """Random play scores about 22."""
+    agents_by_seed = (agent_class("CartPole-v1", seed=seed).learn(12_000) for seed in range(3))
+    assert np.median([np.mean(agent.evaluate(10)) for agent in agents_by_seed]) > 150
+
+
+def test_the_same_seed_gives_the_same_weights_with_any_number_of_workers():
+    def run(seed, workers):
+        rules = {"sticky_actions": 0.25, "max_episode_frames": 100, "epsilon_steps": 50}
+        with agents.DoubleDQN("breakout", seed=seed, workers=workers, **QUICK, **rules) as agent:
+            log = Log()
+            return weights(agent.learn(160, [log]).online), log.episodes
+
+    first = run(seed=1, workers=1)
+    assert len(first[1]) == 4
+    np.testing.assert_equal(run(seed=1, workers=3), first)
+    assert not np.array_equal(run(seed=2, workers=1)[0], first[0])
+
+
+def test_two_calls_with_an_evaluation_between_equal_one_longer_call():
+    whole, halves = cartpole(num_envs=3), cartpole(num_envs=3, eval_epsilon=0.5)
+    whole.learn(200)
+    assert halves.learn(100).steps == 102
+    before = (halves.epsilon, halves.steps, halves.updates)
+    assert halves.evaluate(20) == halves.evaluate(20) != halves.evaluate(20, seed=1)
+    assert (halves.epsilon, halves.steps, halves.updates) == before
+    halves.learn(100)
+    assert (halves.steps, len(halves.replay)) == (whole.steps, len(whole.replay))
+    assert np.array_equal(weights(halves.online), weights(whole.online))
+
+
+def test_building_an_agent_leaves_the_engines_random_numbers_alone():
+    expected = weights(layers.Dense(2, 2))
+    nn.seed(0)
+    cartpole(seed=3)
+    assert np.array_equal(weights(layers.Dense(2, 2)), expected)
+
+
+@pytest.mark.parametrize(("num_envs", "gradient_steps"), [(1, 1), (8, 1), (2, 3)])
+def test_there_is_a_round_of_updates_for_every_four_steps(num_envs, gradient_steps):
+    agent = cartpole(num_envs=num_envs, gradient_steps=gradient_steps, n_step=1)
+    assert agent.learn(16).updates == 0
+    assert agent.learn(80).updates == 20 * gradient_steps
+
+
+def test_a_prefill_as_large_as_the_buffer_ends():
+    assert cartpole(learning_starts=40, buffer_size=40).learn(48).updates == 2
+
+
+def test_the_prefill_is_random_whatever_epsilon_is():
+    log = Log()
+    agent = agents.DQN(OneState, learning_starts=200, epsilon_schedule="constant", epsilon_end=0)
+    agent.learn(200, [log])
+    assert 70 < sum(episode.score for episode in log.episodes) < 130
+
+
+def test_the_target_is_a_copy_that_is_synced_every_n_steps_exactly(backend):
+    agent = cartpole(train_frequency=1, network="mlp", batch_size=2, learning_starts=18)
+    assert np.array_equal(weights(agent.target), weights(agent.online))
+    at_20 = weights(agent.learn(20).online)
+    assert np.array_equal(weights(agent.learn(19).target), at_20)
+    assert not np.array_equal(weights(agent.online), at_20)
+    assert np.array_equal(weights(agent.learn(1).target), weights(agent.online))
+
+
+class CountsItsTrainingPasses(nn.Module):
+    def __init__(self, shape):
+        self.passes = nn.Buffer(0)
+
+    def forward(self, x):
+        if self.training:
+            self.passes.assign(self.passes + 1)
+        return x + self.passes
+
+
+def test_only_the_training_pass_updates_statistics_and_the_target_gets_them(backend):
+    agent = cartpole(model=CountsItsTrainingPasses, epsilon_steps=1).learn(48)
+    agent.evaluate(1)
+    assert (agent.updates, agent.online.torso.passes.item()) == (8, 8)
+    assert agent.target.torso.passes.item() == 6
+
+
+def test_double_dqn_values_the_online_networks_choice():
+    values = []
+    for agent_class in (agents.DQN, agents.DoubleDQN):
+        agent = cartpole(agent_class)
+        agent.online, agent.target = (
+            (lambda x: nn.Tensor([[1, 2]])),
+            (lambda x: nn.Tensor([[9, 3]])),
+        )
+        values.append(agent.next_value(None).item())
+    assert values == [9, 3]
+
+
+def test_the_agent_acts_on_and_stores_what_envs_make_shows(backend):
+    rules = {"noop_max": 0, "actions": ["NOOP", "RIGHT", "LEFT"], "max_episode_frames": 24}
+    agent = agents.DQN("pong", preset="laptop", num_envs=1, n_step=1, **rules)
+    env, seen = envs.make("pong", **rules), set()
+    observation, _ = env.reset()
+    with agent:
+        for _ in range(9):
+            seen.add(observation.astype(np.float32).tobytes())
+            observation, _, _, truncated, _ = env.step(agent.learn(1)._envs.records["action"][0])
+            observation = env.reset()[0] if truncated else observation
+    with agent._computing():
+        assert np.array_equal(agent._actor._q_values()[0], agent.q_values(observation))
+    assert {o.tobytes() for o in nn.to_numpy(agent.replay.sample().observations)} <= seen
+    assert agent.predict(observation) in env.action_space
+
+
+def test_a_loaded_agent_plays_the_same_and_keeps_its_place_in_the_schedule(tmp_path):
+    schedule = {"epsilon_end": 0.1, "epsilon_steps": 100, "num_envs": 2, "max_episode_frames": 400}
+    with agents.DoubleDQN("pong", **QUICK, **schedule, frame_skip=3) as agent:
+        agent.learn(50).save(tmp_path / "new" / "model.safetensors")
+    with agents.load(tmp_path / "new") as loaded:
+        observation, _ = envs.make("pong").reset(seed=0)
+        assert (type(loaded), loaded.config) == (agents.DoubleDQN, agent.config)
+        assert np.median(nn.to_numpy(loaded._background)) == 87  # Pong's grey.
+        assert np.array_equal(loaded.q_values(observation), agent.q_values(observation))
+        assert np.array_equal(weights(loaded.target), weights(agent.online))
+        assert loaded.evaluate(2) == agent.evaluate(2)
+        assert loaded.epsilon == pytest.approx(0.55)
+        assert loaded.learn(10).epsilon == pytest.approx(0.46)
+        assert not np.array_equal(weights(loaded.learn(20).online), weights(agent.online))
+
+
+def test_a_model_from_a_gpu_loads_on_the_cpu(gpu, tmp_path):
+    agent = cartpole(replay_on="gpu").learn(24)
+    agent.save(tmp_path / "model")
+    with running_on("cpu"):
+        loaded = agents.load(tmp_path / "model").learn(4)
+    assert loaded.device.name == "cpu"
+    assert np.array_equal(weights(loaded.online), weights(agent.online))
+
+
+def test_a_model_of_format_version_1_still_plays():
+    agent = agents.load(Path(__file__).with_name("stored") / "cartpole-v1.safetensors")
+    assert np.mean(agent.evaluate(5)) > 400
+
+
+def test_a_file_never_makes_us_run_code(tmp_path):
+    path, by_module = tmp_path / "model", "gymnasium.envs:CartPole-v1"
+    for own in ({"env": OneState}, {"env": by_module}, {"model": CountsItsTrainingPasses}):
+        agents.DQN(**{"env": "CartPole-v1"} | own).save(path)
+        with pytest.raises(ValueError, match=f"Pass {next(iter(own))}="):
+            agents.load(path)
+        assert agents.load(path, **own).steps == 0
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_run_that_diverges_says_so():
+    with pytest.raises(DivergedError, match="--learning-rate"):
+        cartpole(optimizer="sgd", learning_rate=1e6, max_grad_norm=0, epsilon_steps=1).learn(500)
+
+
+@pytest.mark.parametrize(
+    ("schedule", "expected"),
+    [
+        (EpsilonSchedule("linear", 1, 0.2, 100), [1, 0.6, 0.2, 0.2, 0.2]),
+        (EpsilonSchedule("linear", 1, 0.2, 100, delay=50), [1, 1, 0.6, 0.2, 0.2]),
+        (
+            EpsilonSchedule("linear", 1, 0.2, 100, final=0.1, final_steps=200),
+            [1, 0.6, 0.2, 0.15, 0.1],
+        ),
+        (EpsilonSchedule("exponential", 1, 0.04, 100), [1, 0.2, 0.04, 0.04, 0.04]),
+        (EpsilonSchedule("linear", 1, 0.2, 0), [0.2] * 5),
+        (EpsilonSchedule("constant", 1, 0.3, 100), [0.3] * 5),
+    ],
+)
+def test_epsilon_schedules(schedule, expected):
+    assert [schedule(step) for step in (0, 50, 100, 200, 10**6)] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("name", ["epsilon_start", "epsilon_end"])
+def test_either_epsilon_names_a_constant(name):
+    assert cartpole(epsilon_schedule="constant", **{name: 0.3}).epsilon == 0.3
+
+
+@pytest.mark.parametrize(
+    ("place", "env", "preset", "steps"),
+    [
+        ("cpu", "pong", "laptop", 300_000),
+        ("cpu", "boxing", "laptop", 1_000_000),
+        ("simulated-tf32", "pong", "fast", 1_000_000),
+        ("simulated-tf32", "boxing", "fast", 10_000_000),
+    ],
+)
+def test_the_default_preset_suits_the_device_and_the_game(place, env, preset, steps):
+    with running_on(place):
+        config = agents.DQN(env, network="small").config
+    assert (config.preset, config.total_timesteps) == (preset, steps)
+
+
+@pytest.mark.parametrize("preset", sorted(PRESETS.keys() - {"classic"}))
+def test_every_preset_trains_and_a_setting_overrides_only_itself(preset):
+    changes = {"buffer_size": 400, "learning_starts": 8, "batch_size": 2, "num_envs": 2}
+    with agents.DQN("boxing", preset=preset, **changes, workers=1) as agent:
+        start = weights(agent.online)
+        assert not np.array_equal(weights(agent.learn(24).online), start)
+    assert dataclasses.asdict(agent.config).items() >= (PRESETS[preset] | changes).items()
+
+
+@pytest.mark.parametrize(
+    ("network", "count"),
+    [
+        ("nature", 257 * 32 + 513 * 64 + 577 * 64 + 3137 * 512 + 513 * 6),
+        ("small", 101 * 32 + 801 * 64 + 577 * 256 + 257 * 6),
+        ("slim", 37 * 32 + 289 * 64 + 577 * 128 + 10369 * 512 + 513 * 6),
+    ],
+)
+def test_the_networks_have_their_sizes(network, count):
+    assert weights(agents.DQN("pong", network=network).online).size == count
+
+
+@pytest.mark.parametrize(
+    ("mistake", "complaint"),
+    [
+        (lambda: agents.DQN("Pendulum-v1"), "Discrete action space"),
+        (lambda: agents.DQN(gymnasium.make("CartPole-v1")), "lambda"),
+        (lambda: cartpole(learning_rat=1), "Did you mean learning_rate"),
+        (lambda: cartpole(network="nature"), "--network mlp"),
+        (lambda: cartpole(epsilon_start=0.1, epsilon_end=0.5), "would rise"),
+        (lambda: cartpole(model=lambda shape: lambda x: x), "nn.Module"),
+        (lambda: cartpole().predict(np.zeros((2, 4))), r"shape \(4,\)"),
+        (lambda: cartpole().learn(-5), "at least"),
+        (lambda: agents.DQN("pong").predict(np.zeros((84, 84, 4))), "unscaled"),
+    ],
+)
+def test_a_mistake_is_explained(mistake, complaint):
+    with pytest.raises((ValueError, TypeError), match=complaint):
+        mistake()

@@ -1,0 +1,151 @@
+import gc
+import weakref
+
+import numpy as np
+import pytest
+
+import nnet_gpu as nn
+from nnet_gpu import ops
+from tests.reference import assert_matches_torch, normal
+
+
+def leaf(values):
+    return nn.Tensor(values, requires_grad=True)
+
+
+def grad_of(tensor):
+    return nn.to_numpy(tensor.grad).tolist()
+
+
+class Swish(nn.Op):
+    def forward(self, x):
+        self.gate = 1 / (1 + self.xp.exp(-x))
+        self.y = x * self.gate
+        return self.y
+
+    def backward(self, grad):
+        return grad * (self.y + self.gate * (1 - self.y))
+
+
+def test_a_broadcast_operand_gets_its_gradient_summed(backend):
+    a, b = leaf([[1], [2]]), leaf([[10, 20, 30]])
+    (a * b).sum().backward()
+    assert (grad_of(a), grad_of(b)) == ([[60], [60]], [[3, 3, 3]])
+
+
+def test_tied_maxima_share_the_gradient(backend):
+    x = leaf([[3, 3, 1], [2, 2, 2]])
+    x.max(axis=1).sum().backward()
+    np.testing.assert_allclose(grad_of(x), [[0.5, 0.5, 0], [1 / 3] * 3], rtol=1e-6)
+
+
+@pytest.mark.parametrize("go_back", [True, False])
+def test_a_deep_graph_needs_no_recursion(go_back):
+    x = y = leaf(1)
+    for _ in range(20_000):
+        y = y + x
+    if go_back:
+        y.backward()
+    del y
+    assert x.grad == (20_001 if go_back else None)
+
+
+def test_a_tensor_that_is_used_twice_is_visited_once():
+    a, b = leaf(2), leaf(3)
+    ((a + b) * a).backward()
+    assert (a.grad, b.grad) == (7, 2)
+    x = y = leaf(1)
+    for _ in range(50):
+        y = y + y
+    y.backward()
+    assert x.grad == 2**50
+
+
+def test_gradients_add_up_over_backward_passes_and_share_no_memory():
+    a, b = leaf([1, 2]), leaf([3, 4])
+    (a + b).sum().backward()
+    a.grad *= 5
+    (a * 2).sum().backward()
+    assert (grad_of(a), grad_of(b)) == ([7, 7], [1, 1])
+
+
+def test_detach_and_no_grad_cut_the_graph():
+    x = leaf(3)
+    (x * x.detach()).backward()
+    assert x.grad == 3
+    with nn.no_grad():
+        y = x * x
+    with pytest.raises(RuntimeError, match="no_grad"):
+        y.backward()
+    assert (x * x).requires_grad
+
+
+def test_backward_frees_the_graph_and_says_so_if_asked_again():
+    hidden = ops.exp(leaf([1, 2]))
+    loss, saved = hidden.sum(), weakref.ref(hidden.data)
+    del hidden
+    gc.disable()
+    try:
+        assert saved() is not None
+        loss.backward()
+        assert saved() is None
+    finally:
+        gc.enable()
+    with pytest.raises(RuntimeError, match="freed"):
+        loss.backward()
+
+
+@pytest.mark.parametrize(
+    ("values", "dtype"),
+    [
+        (np.zeros(2), "float64"),
+        (np.zeros(2, np.uint8), "float32"),
+        (np.zeros(2, np.float16), "float32"),
+        ([1.0, 2.0], "float32"),
+        (3, "float32"),
+    ],
+)
+def test_only_a_float64_array_stays_float64(backend, values, dtype):
+    x = leaf(values)
+    y = (2 * x + 0.1) / np.float64(3) - np.ones(2, int)
+    y.mean().backward()
+    assert x.dtype == y.dtype == x.grad.dtype == dtype
+
+
+def test_an_array_on_the_left_still_builds_the_graph():
+    x = leaf([1, 2])
+    (np.array([3, 4], np.float32) * x).sum().backward()
+    assert grad_of(x) == [3, 4]
+
+
+def test_one_instance_of_an_op_can_be_called_twice_before_backward(backend):
+    swish = Swish()
+    assert_matches_torch(
+        lambda x: swish(swish(x) + 1),
+        lambda x: (h := x * x.sigmoid() + 1) * h.sigmoid(),
+        normal(3, 4),
+    )
+
+
+@pytest.mark.parametrize(
+    ("returned", "complaint"),
+    [(lambda g: g[:1], r"Wrong.backward .* shape \(1,\) .* \(2,\)"), (lambda g: (g, g), "2 grad")],
+)
+def test_a_wrong_backward_is_named(returned, complaint):
+    class Wrong(Swish):
+        def backward(self, grad):
+            return returned(grad)
+
+    with pytest.raises(ValueError, match=complaint):
+        Wrong()(leaf([1, 2])).sum().backward()
+
+
+def test_backward_from_many_values_needs_their_gradient():
+    with pytest.raises(ValueError, match=r"\.sum\(\)"):
+        (leaf([1, 2]) * 2).backward()
+
+
+def test_tensors_of_two_devices_do_not_mix(gpu):
+    on_host = nn.Tensor.wrap(np.ones(2, np.float32))
+    with pytest.raises(nn.DeviceError, match="set_device"):
+        on_host + nn.Tensor([1, 2])

@@ -1,0 +1,72 @@
+"""NVRTC needs no driver, so every kernel is compiled for real cards here."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import agents
+import nnet_gpu as nn
+from nnet_gpu import layers, losses, optim
+from tests.conftest import running_on
+from tests.simulated_cupy import kernels
+
+nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="NVRTC is not made for this system")
+
+ROOT = Path(__file__).parents[1]
+
+
+def compile_for(architecture, code):
+    """Returns the PTX."""
+    _, program = nvrtc.nvrtcCreateProgram(code.encode(), b"kernel.cu", 0, [], [])
+    options = [f"--gpu-architecture={architecture}".encode(), b"--std=c++17", b"-ftz=true"]
+    (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+    nvrtc.nvrtcGetProgramLog(program, log)
+    assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
+    assert nvrtc.nvrtcGetCUBINSize(program)[1] > 0
+    ptx = b" " * nvrtc.nvrtcGetPTXSize(program)[1]
+    nvrtc.nvrtcGetPTX(program, ptx)
+    nvrtc.nvrtcDestroyProgram(program)
+    return ptx.decode()
+
+
+def use_every_kernel():
+    with agents.DoubleDQN(
+        "pong", num_envs=2, buffer_size=64, learning_starts=12, workers=1
+    ) as agent:
+        agent.learn(16).predict(np.zeros((84, 84, 4), np.uint8))
+    for dtype in (np.float32, np.float64):
+        conv = layers.Conv2D(
+            3, 5, 3, 2, 1, 3, init=lambda shape, dtype=dtype: np.ones(shape, dtype)
+        )
+        x = nn.Tensor(np.ones((2, 9, 9, 3), dtype), requires_grad=True)
+        for make in (optim.SGD, optim.RMSProp, optim.Adam):
+            y = conv(x)[[0, 0]]
+            make(conv.parameters()).minimize(losses.mse(y @ y.transpose(0, 1, 3, 2), y[..., :3]))
+
+
+@pytest.mark.parametrize(
+    ("architecture", "card"),
+    [("sm_75", "simulated-fp32"), ("sm_80", "simulated-tf32"), ("sm_90", "simulated-tf32")],
+)
+def test_every_kernel_compiles(architecture, card, monkeypatch):
+    launched = {}
+
+    def only_note(kernel, grid, block, args):
+        launched.setdefault(kernel.code, set()).add(kernel.name)
+
+    monkeypatch.setattr(kernels.RawKernel, "__call__", only_note)
+    with running_on(card, multiprocessors=132):
+        use_every_kernel()
+
+    sources = [path for name in ("nnet_gpu", "replay") for path in (ROOT / name).rglob("*.cu*")]
+    entry = r"__global__ void (?:__launch_bounds__\(\w+\)\s+)?(\w+)\("
+    written = {name for path in sources for name in re.findall(entry, path.read_text())}
+    assert set().union(*launched.values()) == written
+
+    ptx = "".join(compile_for(architecture, code) for code in launched)
+    assert all(f".entry {name}(" in ptx for name in written)
+    assert ("mma.sync" in ptx) == ("cp.async" in ptx) == (architecture != "sm_75")
+    assert not re.search(r"\b(atom|red)\.", ptx), "atomics make runs differ"

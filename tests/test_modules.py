@@ -1,0 +1,152 @@
+import pickle
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import nnet_gpu as nn
+from nnet_gpu import init, layers, optim, random, state
+from tests.conftest import running_on
+
+
+def network(hidden=3):
+    return nn.Sequential(layers.Dense(2, hidden), layers.ReLU(), layers.Dense(hidden, 1))
+
+
+def assert_same_state(a, b):
+    np.testing.assert_equal(a.get_state(), b.get_state())
+
+
+def test_state_is_found_in_lists_and_dicts_and_a_shared_part_counts_once():
+    class Tangle(nn.Module):
+        def __init__(self):
+            shared = layers.Dense(1, 1, bias=False)
+            self.parts = [shared, {"count": nn.Buffer(0), "again": shared, "parent": self}]
+            self.scale = nn.Parameter(1)
+
+    tangle = Tangle()
+    assert list(tangle.get_state()) == ["parts.0.weight", "parts.1.count", "scale"]
+    assert len(tangle.parameters()) == 2
+
+
+def test_evaluating_gives_each_module_its_own_mode_back():
+    model = network()
+    model[0].eval()
+    with model.evaluating():
+        assert not any(layer.training for layer in model)
+    assert [layer.training for layer in model] == [False, True, True]
+
+
+def test_loading_copies_into_the_weights_that_the_optimizer_holds(backend, tmp_path):
+    saved, model = network(), network()
+    sgd = optim.SGD(model.parameters(), lr=1)
+    saved.save(tmp_path / "new folder" / "модель.safetensors")
+    model.load(tmp_path / "new folder" / "модель.safetensors")
+    assert_same_state(model, saved)
+    sgd.minimize(model[2].bias.sum())
+    assert model[2].bias.item() == pytest.approx(saved[2].bias.item() - 1)
+
+
+def test_a_nest_of_any_arrays_comes_back_whole(tmp_path):
+    matrix = np.arange(6).reshape(2, 3)
+    nest = {
+        "a/b~1": {"transposed": matrix.T, "none": {}},
+        "scalar": np.array(2.5),
+        "json": [1, "x"],
+    }
+    state.save(tmp_path / "file", nest, "test")
+    loaded = state.load(tmp_path / "file", "test")
+    np.testing.assert_equal(loaded, nest)
+    assert loaded["scalar"].shape == ()
+
+
+def test_bare_safetensors_from_another_program_load(tmp_path):
+    weight = np.array([[1, 2]], np.float32)
+    safetensors.numpy.save_file({"weight": weight}, tmp_path / "file", {"format": "pt"})
+    layer = layers.Dense(2, 1, bias=False)
+    layer.load(tmp_path / "file")
+    assert layer(np.array([[3, 4]])).item() == 11
+
+
+@pytest.mark.parametrize(
+    ("spoil", "complaint"),
+    [
+        (lambda path: path.write_bytes(path.read_bytes()[: path.stat().st_size // 2]), "cut short"),
+        (lambda path: path.write_bytes(b""), "cut short"),
+        (lambda path: path.write_bytes(pickle.dumps({})), "not a safetensors file"),
+        (lambda path: network(4).save(path), r"layers.0.weight has shape \(4, 2\), not \(3, 2\)"),
+        (lambda path: network()[0].save(path), "layers.0.weight is missing"),
+        (lambda path: state.save(path, {}, "agent"), "saved agent, not a saved module"),
+        (
+            lambda path: path.write_bytes(path.read_bytes().replace(b'n\\": 1', b'n\\": 9')),
+            "version 9.*Upgrade",
+        ),
+    ],
+)
+def test_a_bad_file_is_explained_and_changes_nothing(tmp_path, spoil, complaint):
+    network().save(tmp_path / "file")
+    spoil(tmp_path / "file")
+    model = network()
+    before = model.get_state()
+    with pytest.raises(ValueError, match=complaint):
+        model.load(tmp_path / "file")
+    np.testing.assert_equal(model.get_state(), before)
+
+
+def test_a_save_that_fails_leaves_the_old_file(tmp_path, monkeypatch):
+    def disk_full(descriptor):
+        raise OSError("No space left on device")
+
+    old, loaded = network(), network()
+    old.save(tmp_path / "file")
+    monkeypatch.setattr("os.fsync", disk_full)
+    with pytest.raises(OSError, match="No space"):
+        network().save(tmp_path / "file")
+    loaded.load(tmp_path / "file")
+    assert_same_state(loaded, old)
+    assert [path.name for path in tmp_path.iterdir()] == ["file"]
+
+
+def test_a_seed_gives_the_same_weights_on_every_backend(backend):
+    nn.seed(5)
+    here, another = network(300), network(300)
+    with running_on("cpu"):
+        nn.seed(5)
+        assert_same_state(here, network(300))
+    assert not np.array_equal(nn.to_numpy(here[0].weight), nn.to_numpy(another[0].weight))
+
+
+def test_the_generator_is_splitmix64(backend):
+    generator = random.Generator(0)
+    generator.set_state({"key_and_count": np.array([1234567, 0], np.uint64)})
+    drawn = [*nn.to_numpy(generator.bits(2)), *nn.to_numpy(generator.bits(1))]
+    # The reference implementation's first outputs for this seed.
+    assert drawn == [6457827717110365317, 3203168211198807973, 9817491932198370423]
+
+
+@pytest.mark.parametrize(
+    ("initializer", "bound"),
+    [
+        (init.fan_in_uniform, (1 / 150) ** 0.5),
+        (init.kaiming_uniform, (6 / 150) ** 0.5),
+        (init.xavier_uniform, (6 / (150 + 2500)) ** 0.5),
+    ],
+)
+def test_starting_weights_fill_their_range_evenly(initializer, bound):
+    counts, _ = np.histogram(initializer((100, 5, 5, 6)), bins=4, range=(-bound, bound))
+    assert counts.sum() == 15_000
+    np.testing.assert_allclose(counts, 3750, rtol=0.06)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "complaint"),
+    [
+        (lambda: layers.Dense(0, 3), "above 0"),
+        (lambda: layers.Conv2D(1, 1, 3, activation="tanh"), "relu"),
+        (lambda: nn.Sequential(layers.ReLU), "already built"),
+        (lambda: layers.Conv2D(4, 8, 3)(np.zeros((1, 4, 9, 9))), "batch, height, width, channels"),
+    ],
+)
+def test_a_mistake_is_explained(mistake, complaint):
+    with pytest.raises((ValueError, TypeError), match=complaint):
+        mistake()

@@ -1,0 +1,170 @@
+"""On small integers every backend is exact, TF32 too, so these tests demand equality."""
+
+import numpy as np
+import pytest
+import torch.nn.functional as F
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import nnet_gpu as nn
+from nnet_gpu import ops
+from nnet_gpu.kernels.gemm import Size, choose_tiling
+from nnet_gpu.kernels.geometry import slide
+from nnet_gpu.ops.products import Convolution
+from tests.conftest import running_on
+from tests.reference import assert_matches_torch, normal, small_integers, torch_conv2d
+
+
+def check_convolution(image, weight, dtype=np.float32, **options):
+    shapes = (image, weight, weight[:1])
+    assert_matches_torch(
+        lambda *inputs: ops.conv2d(*inputs, **options, activation="relu"),
+        lambda *inputs: torch_conv2d(*inputs, **options).relu(),
+        *(small_integers(shape, seed, dtype) for seed, shape in enumerate(shapes)),
+        tolerance=0,
+    )
+
+
+@pytest.mark.parametrize(
+    ("image", "weight", "options"),
+    [
+        ((2, 20, 20, 4), (32, 8, 8, 4), {"stride": 4}),
+        ((3, 9, 9, 8), (64, 3, 3, 8), {"padding": "same"}),
+        ((2, 11, 8, 3), (5, 3, 2, 3), {"stride": (2, 3), "padding": (1, 2)}),
+        ((1, 13, 13, 1), (1, 3, 3, 1), {"stride": 2, "dilation": 2, "padding": 3}),
+        ((1, 14, 9, 6), (7, 3, 2, 6), {"stride": (4, 2), "dilation": (2, 3)}),
+        ((2, 7, 7, 4), (4, 1, 1, 4), {"stride": 3}),
+        ((9, 12, 12, 2), (3, 2, 2, 2), {}),  # The weights' gradient splits k.
+        ((1, 5, 5, 40), (200, 5, 5, 40), {}),
+    ],
+)
+def test_convolution(every_backend, image, weight, options):
+    check_convolution(image, weight, **options)
+
+
+def test_convolution_in_float64(every_backend):
+    check_convolution((3, 9, 9, 6), (40, 3, 3, 6), np.float64, stride=2, padding=1)
+
+
+@st.composite
+def convolutions(draw):
+    def pair(low, high):
+        return draw(st.tuples(st.integers(low, high), st.integers(low, high)))
+
+    kernel, dilation, slack = pair(1, 4), pair(1, 3), pair(0, 6)
+    image = [d * (k - 1) + 1 + s for k, d, s in zip(kernel, dilation, slack, strict=True)]
+    channels, filters = pair(1, 8)
+    options = {"stride": pair(1, 4), "padding": pair(0, 3), "dilation": dilation}
+    return (draw(st.integers(1, 3)), *image, channels), (filters, *kernel, channels), options
+
+
+@given(convolutions())
+def test_any_convolution_in_numpy(case):
+    check_convolution(case[0], case[1], **case[2])
+
+
+@settings(max_examples=15)
+@given(convolutions())
+def test_any_convolution_through_the_kernels(gpu, case):
+    check_convolution(case[0], case[1], **case[2])
+
+
+def test_the_template_takes_three_spatial_axes(every_backend):
+    geometry = slide((5, 6, 7), (2, 3, 2), stride=(2, 1, 3), padding=1, dilation=(1, 2, 1))
+    assert_matches_torch(
+        lambda x, w: Convolution(geometry, None)(x, w, None),
+        lambda x, w: F.conv3d(
+            x.movedim(-1, 1), w.movedim(-1, 1), None, (2, 1, 3), 1, (1, 2, 1)
+        ).movedim(1, -1),
+        small_integers((2, 5, 6, 7, 3)),
+        small_integers((4, 2, 3, 2, 3), seed=1),
+        tolerance=0,
+    )
+
+
+@pytest.mark.parametrize(
+    ("batch", "inputs", "outputs"),
+    [(1, 1, 1), (32, 512, 18), (5, 1001, 7), (70, 33, 130), (300, 8, 12), (3, 6, 900), (0, 4, 4)],
+)
+def test_dense(every_backend, batch, inputs, outputs):
+    shapes = (batch, inputs), (outputs, inputs), (outputs,)
+    assert_matches_torch(
+        lambda *xs: ops.linear(*xs, activation="relu"),
+        lambda *xs: F.linear(*xs).relu(),
+        *(small_integers(shape, seed) for seed, shape in enumerate(shapes)),
+        tolerance=0,
+    )
+
+
+def test_a_split_product_with_slices():
+    """The strided input gradient and the stacked matmul, on a card that they cannot fill."""
+    with running_on("simulated-tf32", multiprocessors=132):
+        check_convolution((1, 6, 6, 4), (200, 4, 4, 4), stride=2)
+        a, b = small_integers((3, 5, 800)), small_integers((3, 800, 6), seed=1)
+        assert_matches_torch(lambda a, b: a @ b, lambda a, b: a @ b, a, b, tolerance=0)
+
+
+def test_views_that_are_strided_or_misaligned(every_backend):
+    assert_matches_torch(
+        lambda x, w: ops.linear(x[1:].reshape(2, 4), w.T),
+        lambda x, w: F.linear(x[1:].reshape(2, 4), w.T),
+        small_integers((9,)),
+        small_integers((4, 3), seed=1),
+        tolerance=0,
+    )
+
+
+def test_float32_and_float64_meet_in_float64(backend):
+    x, weight = normal(3, 4), normal(2, 4).astype(np.float32)
+    assert_matches_torch(ops.linear, F.linear, x, weight, tolerance=1e-6)
+
+
+def test_tensor_cores_round_to_ten_bits(every_backend):
+    y = ops.linear(nn.Tensor([[1 + 2**-11 + 2**-12]]), nn.Tensor([[1]]))
+    rounded = nn.device.current().tensor_cores
+    assert y.item() == (1 + 2**-10 if rounded else 1 + 2**-11 + 2**-12)
+
+
+@pytest.mark.parametrize(
+    ("width", "options", "y", "x_grad", "weight_grad"),
+    [
+        (5, {"stride": 2}, [5, 11], [1, 2, 1, 2, 0], [4, 6]),
+        (
+            6,
+            {"stride": 2, "dilation": 2, "padding": (0, 1)},
+            [4, 10, 16],
+            [0, 3] * 2 + [0, 2],
+            [6, 12],
+        ),
+        (4, {"padding": "same"}, [5, 8, 11, 4], [1, 3, 3, 3], [10, 9]),
+    ],
+)
+def test_a_stride_that_leaves_a_remainder(backend, width, options, y, x_grad, weight_grad):
+    x = nn.Tensor(np.arange(1, width + 1).reshape(1, 1, -1, 1), requires_grad=True)
+    weight = nn.Tensor([[[[1], [2]]]], requires_grad=True)
+    output = ops.conv2d(x, weight, **options)
+    output.sum().backward()
+    got = [nn.to_numpy(value).ravel().tolist() for value in (output, x.grad, weight.grad)]
+    assert got == [y, x_grad, weight_grad]
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        ({"dilation": 3}, r"reaches over \(7, 7\) does not fit an image of \(5, 5\)"),
+        ({"stride": 0}, "stride must be whole numbers of 1 or more"),
+        ({"stride": (1, 1, 1)}, "one value, or 2"),
+        ({"padding": "full"}, "same"),
+        ({"activation": "gelu"}, "relu"),
+    ],
+)
+def test_a_convolution_that_cannot_be_is_explained(options, complaint):
+    with pytest.raises(ValueError, match=complaint):
+        ops.conv2d(np.zeros((1, 5, 5, 2)), np.zeros((1, 3, 3, 2)), **options)
+
+
+@given(st.tuples(*[st.integers(1, 20_000)] * 3), st.integers(1, 200))
+def test_no_split_is_left_without_work(sizes, multiprocessors):
+    tiling = choose_tiling(Size(*sizes), 4, multiprocessors)
+    steps_each = -(-sizes[2] // (tiling.k * tiling.splits))
+    assert (tiling.splits - 1) * steps_each * tiling.k < sizes[2]
