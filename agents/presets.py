@@ -98,7 +98,7 @@ def resolve(
     task = Task(env)
     for_images = "fast" if on_gpu else "laptop"
     name = given.get("preset") or (for_images if task.has_images else "classic")
-    values = {"preset": name} | PRESETS[name]
+    values: dict[str, Any] = {"preset": name} | PRESETS[name]
     if task.game == "pong" and name in PONG_STEPS:
         values["total_timesteps"] = PONG_STEPS[name]
     if name == "nature" and agent == "ddqn":

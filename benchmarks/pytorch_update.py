@@ -56,5 +56,4 @@ def pytorch_update(variant: str, batch: int, device: str) -> Contender:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         update()
-    # The graph holds only addresses, so the closure that owns the tensors has to live on too.
-    return Contender(graph.replay, lambda: (torch.cuda.synchronize(), update))
+    return Contender(graph.replay, torch.cuda.synchronize, memory=update)

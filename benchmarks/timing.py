@@ -13,6 +13,8 @@ class Contender(NamedTuple):
     step: Callable[[], object]
     wait: Callable[[], object]
     """Returns when all the steps so far are done."""
+    memory: object = None
+    """What owns the arrays, where `step` is a graph that holds only their addresses."""
 
 
 def median_microseconds(contenders: dict[str, Contender], calls: int) -> dict[str, float]:

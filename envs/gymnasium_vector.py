@@ -52,7 +52,8 @@ class GymnasiumVector:
     def _step(self, i: int, record: np.void) -> None:
         action = self.first_action + int(record["action"])
         observation, reward, terminated, truncated, _ = self.envs[i].step(action)
-        record["reward"], record["terminated"], record["truncated"] = reward, terminated, truncated
+        record["terminated"], record["truncated"] = terminated, truncated
+        record["reward"] = float(reward)
         record["score"] += float(reward)
         record["length"] += 1
         record["frame"] = as_frame(self.space, observation)

@@ -38,5 +38,5 @@ class AtariProtocol:
             )
         if len(self.crop) != 4 or min(self.crop) < 0:
             raise ValueError(
-                f"crop must be four margins of 0 or more: top, bottom, left, right; not {self.crop}."
+                f"crop must be top, bottom, left and right margins of 0 or more, not {self.crop}."
             )

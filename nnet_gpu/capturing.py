@@ -88,20 +88,27 @@ class Captured:
             return self._run(arguments)
         if self.moves != Variable.moves:
             self.graphs, self.moves = {}, Variable.moves
-        modes = frozenset((id(m), m.training) for m in self.modules)
-        key = (signature(arguments), modes, grad_enabled.get(), device.current().index)
+        key = self._key(arguments)
         if key not in self.graphs:
-            if len(self.graphs) == MOST_GRAPHS:
-                self._give_up(
-                    f"it was called with over {MOST_GRAPHS} kinds of arguments. "
-                    "Pass a number that keeps changing as an array"
-                )
-            self.graphs[key] = None
-            return self._run(arguments)
+            return self._meet(arguments)
         graph = self.graphs[key]
         if graph is None:
             return self._record(key, arguments)
         return graph.replay(arguments) if graph.proven else self._prove(graph, arguments)
+
+    def _key(self, arguments: Any) -> Hashable:
+        modes = frozenset((id(each), each.training) for each in self.modules)
+        return signature(arguments), modes, grad_enabled.get(), device.current().index
+
+    def _meet(self, arguments: Any) -> Any:
+        if len(self.graphs) == MOST_GRAPHS:
+            self._give_up(
+                f"it was called with over {MOST_GRAPHS} kinds of arguments. "
+                "Pass a number that keeps changing as an array"
+            )
+        result = self._run(arguments)
+        self.graphs[self._key(arguments)] = None  # Only now are its modules known.
+        return result
 
     def _call(self, arguments: Any) -> Any:
         token = module.called.set(self.modules)

@@ -85,7 +85,7 @@ def fork(function: Callable[..., T], *args: Any) -> Pending[T]:
     return pool.fork(lambda: function(*args)) if pool else Pending(function(*args))
 
 
-def join(result: Pending[T] | T) -> T:
+def join(result: Any) -> Any:
     """The value of a branch, safe to use from here on. Any other value passes through."""
     if not isinstance(result, Pending):
         return result

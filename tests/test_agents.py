@@ -35,7 +35,7 @@ class Log(agents.Callback):
 
 
 class OneState(gymnasium.Env):
-    """Action 6 pays 1 and action 5 nothing. Every step ends the episode, in one way or the other."""
+    """Action 6 pays 1 and action 5 nothing. Every step ends the episode, one way or another."""
 
     observation_space = gymnasium.spaces.Tuple([gymnasium.spaces.Discrete(2)] * 2)
     action_space = gymnasium.spaces.Discrete(2, start=5)

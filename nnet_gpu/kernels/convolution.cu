@@ -25,6 +25,7 @@ template <int INPUTS_, int TAPS_, int STRIDE_, int DILATION, int BEFORE, int OUT
   // is the position modulo STRIDE, share them: every TAP_GAP-th from a first one.
   static constexpr int TAP_GAP = STRIDE / gcd(STRIDE, DILATION);
   static constexpr int TAPS_A_PHASE = (TAPS + TAP_GAP - 1) / TAP_GAP;
+  static constexpr bool EVEN = TAP_GAP == STRIDE && TAPS % STRIDE == 0;  // No phase has fewer.
   static constexpr int INPUTS_A_PHASE = (INPUTS + STRIDE - 1) / STRIDE;
 
   struct Phase {
@@ -62,12 +63,12 @@ using Inputs = Grid<Z::INPUTS, Y::INPUTS, X::INPUTS>;
 using Taps = Grid<Z::TAPS, Y::TAPS, X::TAPS>;
 using Outputs = Grid<Z::OUTPUTS, Y::OUTPUTS, X::OUTPUTS>;
 
-// The element of x that one output pixel multiplies by one element of a filter; null in the padding.
-__device__ __forceinline__ const real* in_patch(const real* x, unsigned pixel, unsigned element) {
+// The element of x that one output pixel multiplies by one element of a filter.
+__device__ __forceinline__ Source in_patch(const real* x, unsigned pixel, unsigned element) {
   const Point out = Outputs::point(pixel), tap = Taps::point(element / CHANNELS);
   const Point in{out.outer, Z::input_of(out.z, tap.z), Y::input_of(out.y, tap.y), X::input_of(out.x, tap.x)};
-  if (Z::is_padding(in.z) || Y::is_padding(in.y) || X::is_padding(in.x)) return nullptr;
-  return x + (Inputs::flat(in) * CHANNELS + element % CHANNELS);
+  const bool padding = Z::is_padding(in.z) || Y::is_padding(in.y) || X::is_padding(in.x);
+  return {x + (Inputs::flat(in) * CHANNELS + element % CHANNELS), !padding};
 }
 
 // a = x, b = w, c = y
@@ -75,8 +76,8 @@ struct Forward : Operands {
   static constexpr bool A_ALONG_K = true, B_ALONG_K = true;
   static constexpr int A_RUN = run_along(CHANNELS), B_RUN = run_along(PATCH);
 
-  __device__ const real* a_at(unsigned m, unsigned k) const { return in_patch(a, m, k); }
-  __device__ const real* b_at(unsigned k, unsigned n) const { return b + ((offset_t)n * PATCH + k); }
+  __device__ Source a_at(unsigned m, unsigned k) const { return in_patch(a, m, k); }
+  __device__ Source b_at(unsigned k, unsigned n) const { return {b + ((offset_t)n * PATCH + k)}; }
   __device__ void store(unsigned m, unsigned n, real sum) const {
     if (bias) sum += bias[n];
     c[(offset_t)m * FILTERS + n] = RELU && sum < 0 ? 0 : sum;
@@ -91,8 +92,8 @@ struct WeightGrad : Operands {
   static constexpr bool A_ALONG_K = false, B_ALONG_K = false;
   static constexpr int A_RUN = run_along(FILTERS), B_RUN = run_along(CHANNELS);
 
-  __device__ const real* a_at(unsigned m, unsigned k) const { return a + ((offset_t)k * FILTERS + m); }
-  __device__ const real* b_at(unsigned k, unsigned n) const { return n < PATCH ? in_patch(b, k, n) : one.values; }
+  __device__ Source a_at(unsigned m, unsigned k) const { return {a + ((offset_t)k * FILTERS + m)}; }
+  __device__ Source b_at(unsigned k, unsigned n) const { return n < PATCH ? in_patch(b, k, n) : Source{one.values}; }
   __device__ void store(unsigned m, unsigned n, real sum) const {
     if (n < PATCH) c[(offset_t)m * PATCH + n] = sum;
     else bias_grad[m] = sum;
@@ -111,19 +112,19 @@ struct InputGrad : Operands {
   Y::Phase y{phases.y};
   X::Phase x{phases.x};
 
+  __device__ static bool is_tap(Point tap) { return (Z::EVEN && Y::EVEN && X::EVEN) || Taps::holds(tap); }
   __device__ Point tap_of(unsigned k, int outer) const {
     const Point j = PhaseTaps::point(k / FILTERS);
     return {outer, z.tap(j.z), y.tap(j.y), x.tap(j.x)};
   }
-  __device__ const real* a_at(unsigned m, unsigned k) const {
+  __device__ Source a_at(unsigned m, unsigned k) const {
     const Point i = PhaseInputs::point(m), j = PhaseTaps::point(k / FILTERS);
     const Point out{i.outer, z.output(i.z, j.z), y.output(i.y, j.y), x.output(i.x, j.x)};
-    if (!Outputs::holds(out) || !Taps::holds(tap_of(k, 0))) return nullptr;
-    return a + (Outputs::flat(out) * FILTERS + k % FILTERS);
+    return {a + (Outputs::flat(out) * FILTERS + k % FILTERS), Outputs::holds(out) && is_tap(tap_of(k, 0))};
   }
-  __device__ const real* b_at(unsigned k, unsigned n) const {
+  __device__ Source b_at(unsigned k, unsigned n) const {
     const Point tap = tap_of(k, k % FILTERS);
-    return Taps::holds(tap) ? b + (Taps::flat(tap) * CHANNELS + n) : nullptr;
+    return {b + (Taps::flat(tap) * CHANNELS + n), is_tap(tap)};
   }
   __device__ void store(unsigned m, unsigned n, real sum) const {
     const Point i = PhaseInputs::point(m), in{i.outer, z.input(i.z), y.input(i.y), x.input(i.x)};

@@ -24,6 +24,11 @@ constexpr int FRAGMENTS_M = TILE_M / 2 / 16, FRAGMENTS_N = TILE_N / 2 / 8;
 constexpr int TILES_M = (M + TILE_M - 1) / TILE_M, TILES_N = (N + TILE_N - 1) / TILE_N;
 constexpr int STEPS = (K + TILE_K * SPLITS - 1) / (TILE_K * SPLITS);
 
+// Where the tiles fit exactly, these checks compile to nothing.
+__device__ inline bool in_m(unsigned m) { return M % TILE_M == 0 || m < M; }
+__device__ inline bool in_n(unsigned n) { return N % TILE_N == 0 || n < N; }
+__device__ inline bool in_k(unsigned k) { return K % (TILE_K * SPLITS) == 0 || k < K; }
+
 // A copy that only writes zeros still needs an address that could be read.
 __device__ Pack<float, 4> nothing;
 
@@ -31,19 +36,20 @@ __device__ Pack<float, 4> nothing;
 // fastest, and RUN neighbours come in one copy.
 template <int ROWS, bool ALONG_K, int RUN> struct alignas(16) Tile {
   static constexpr int LINES = ALONG_K ? ROWS : TILE_K, WIDTH = ALONG_K ? TILE_K : ROWS;
+  static constexpr int LINES_A_TURN = THREADS * RUN / WIDTH;
   // The padding puts the values that a warp reads together in different banks.
   real values[LINES][WIDTH + (ALONG_K ? 4 : 8)];
 
   __device__ real at(int row, int k) const { return ALONG_K ? values[row][k] : values[k][row]; }
 
-  // `address(row, k)` is null where the value is zero.
-  template <class Address> __device__ __forceinline__ void start_loading(Address address) {
+  template <class Find> __device__ __forceinline__ void start_loading(Find source_of) {
     #pragma unroll
-    for (int turn = 0; turn < LINES * WIDTH / RUN / THREADS; turn++) {
-      const unsigned first = (turn * THREADS + threadIdx.x) * RUN;
-      const unsigned line = first / WIDTH, column = first % WIDTH;
-      const void* from = ALONG_K ? address(line, column) : address(column, line);
-      start_copy<RUN * sizeof(real)>(&values[line][column], from ? from : &nothing, from != nullptr);
+    for (int turn = 0; turn < LINES / LINES_A_TURN; turn++) {
+      const unsigned line = turn * LINES_A_TURN + threadIdx.x * RUN / WIDTH;
+      const unsigned column = threadIdx.x * RUN % WIDTH;
+      const Source source = ALONG_K ? source_of(line, column) : source_of(column, line);
+      const void* from = source.exists ? (const void*)source.address : &nothing;
+      start_copy<RUN * sizeof(real)>(&values[line][column], from, source.exists);
     }
   }
 };
@@ -116,10 +122,12 @@ product(const real* __restrict__ a, const real* __restrict__ b, const real* __re
     if (step < STEPS) {
       const unsigned k0 = (split * STEPS + step) * TILE_K;
       a_tiles[step % STAGES].start_loading([&](unsigned m, unsigned k) {
-        return m0 + m < M && k0 + k < K ? problem.a_at(m0 + m, k0 + k) : nullptr;
+        const Source source = problem.a_at(m0 + m, k0 + k);
+        return Source{source.address, source.exists && in_m(m0 + m) && in_k(k0 + k)};
       });
       b_tiles[step % STAGES].start_loading([&](unsigned n, unsigned k) {
-        return n0 + n < N && k0 + k < K ? problem.b_at(k0 + k, n0 + n) : nullptr;
+        const Source source = problem.b_at(k0 + k, n0 + n);
+        return Source{source.address, source.exists && in_n(n0 + n) && in_k(k0 + k)};
       });
     }
     end_copy_group();  // Even an empty one, so that counting groups always finds the right step.
@@ -134,7 +142,7 @@ product(const real* __restrict__ a, const real* __restrict__ b, const real* __re
     sums.add_product(a_tiles[step % STAGES], b_tiles[step % STAGES]);
   }
   sums.for_each([&](unsigned m, unsigned n, real sum) {
-    if (m0 + m >= M || n0 + n >= N) return;
+    if (!in_m(m0 + m) || !in_n(n0 + n)) return;
     if (SPLITS == 1) problem.store(m0 + m, n0 + n, sum);
     else partials[place_of_partial(split, slice, m0 + m, n0 + n)] = sum;
   });

@@ -54,7 +54,7 @@ def slide(
 
 def for_each_axis(name: str, value: Any, rank: int, least: int = 1) -> tuple[int, ...]:
     values = _spread(name, value, rank)
-    if not all(isinstance(each, Integral) and each >= least for each in values):
+    if not all(isinstance(each, Integral) and int(each) >= least for each in values):
         raise ValueError(f"{name} must be whole numbers of {least} or more, not {value!r}.")
     return tuple(map(int, values))
 

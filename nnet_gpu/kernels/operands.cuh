@@ -5,6 +5,12 @@ struct Operands {
   unsigned slice;
 };
 
+// Where a value of A or B lies. One that does not exist, as in the padding, counts as zero.
+struct Source {
+  const real* address;
+  bool exists = true;
+};
+
 // How many neighbours one copy may take, along an axis of `size` values.
 __device__ constexpr int run_along(long long size) {
   return size % (16 / sizeof(real)) == 0 ? 16 / sizeof(real) : 1;
