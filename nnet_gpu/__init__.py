@@ -2,9 +2,11 @@
 
 from nnet_gpu.autograd import Op, Tensor, no_grad, to_numpy
 from nnet_gpu.capturing import CaptureError, CaptureWarning, capture
+from nnet_gpu.data import DataLoader
 from nnet_gpu.device import Array, DeviceError, set_device
-from nnet_gpu.module import Module, Sequential
+from nnet_gpu.module import Module
 from nnet_gpu.random import seed
+from nnet_gpu.sequential import Sequential
 from nnet_gpu.variables import Buffer, Parameter
 
 from nnet_gpu import init, layers, losses, ops, optim  # isort: skip
@@ -14,6 +16,7 @@ __all__ = [
     "Buffer",
     "CaptureError",
     "CaptureWarning",
+    "DataLoader",
     "DeviceError",
     "Module",
     "Op",

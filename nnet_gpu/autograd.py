@@ -11,17 +11,16 @@ import contextlib
 import copy
 import heapq
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from nnet_gpu import device, streams
+from nnet_gpu import device, streams, tracing
 from nnet_gpu.device import Array
-
-Axes = int | tuple[int, ...] | None
+from nnet_gpu.operators import Operators
 
 grad_enabled = ContextVar("grad_enabled", default=True)
 _clock = itertools.count(1)
@@ -45,6 +44,9 @@ class Op:
     `self.needs_grad`, which says for each input whether its gradient is wanted.
     """
 
+    exact_backward = True
+    """False says that the gradient is an estimate on purpose, so that checks leave it alone."""
+
     xp: ModuleType
     needs_grad: tuple[bool, ...]
     _inputs: list[Any]
@@ -65,7 +67,8 @@ class Op:
         op.needs_grad = tuple(
             recording and isinstance(x, Tensor) and x.requires_grad for x in inputs
         )
-        output = Tensor.wrap(op.forward(*(x.data if isinstance(x, Tensor) else x for x in inputs)))
+        arrays = [x.data if isinstance(x, Tensor) else x for x in inputs]
+        output = Tensor.wrap(tracing.call("forward", op, op.forward, *arrays))
         if any(op.needs_grad):
             op._inputs, op._time = inputs, next(_clock)
             output.op, output.requires_grad = op, True
@@ -109,6 +112,8 @@ def _backpropagate(root: Tensor, root_grad: Array) -> None:
         _, key, tensor = heapq.heappop(queue)
         arrived = grads.pop(key)
         grad = streams.join(arrived).astype(tensor.dtype, copy=False)
+        for hook in tensor.hooks:
+            grad = _run_hook(hook, grad)
         if tensor.op is not None:
             for source, source_grad in _run_backward(tensor.op, grad):
                 send(source, source_grad)
@@ -119,6 +124,15 @@ def _backpropagate(root: Tensor, root_grad: Array) -> None:
             tensor.grad = grad if isinstance(arrived, streams.Pending) else grad.copy()
 
 
+def _run_hook(hook: Callable[[Array], Any], grad: Array) -> Array:
+    replacement = hook(grad)
+    if replacement is None:
+        return grad
+    if getattr(replacement, "shape", None) != grad.shape or isinstance(replacement, Tensor):
+        raise ValueError(f"a hook must return None, or an array of shape {grad.shape}.")
+    return replacement
+
+
 def _run_backward(op: Op, grad: Array) -> list[tuple[Tensor, Any]]:
     """The inputs of `op` that get a gradient, each with that gradient."""
     name, inputs = type(op).__name__, op._inputs
@@ -127,7 +141,7 @@ def _run_backward(op: Op, grad: Array) -> list[tuple[Tensor, Any]]:
             f"an earlier backward pass went through this {name} and freed it. "
             "Add the losses up and call backward once, or run the forward pass again."
         )
-    result = op.backward(grad)
+    result = tracing.call("backward", op, op.backward, grad)
     grads = result if isinstance(result, tuple | list) else [result]
     if len(grads) != len(inputs):
         raise ValueError(
@@ -150,19 +164,17 @@ def _run_backward(op: Op, grad: Array) -> list[tuple[Tensor, Any]]:
     return wanted
 
 
-class Tensor:
+class Tensor(Operators):
     """An array on the current device that remembers how it was computed.
 
     A float64 array stays float64; all else becomes float32 unless `dtype` says otherwise.
     """
 
-    # Makes `array * tensor` come to __rmul__, where NumPy would loop over the tensor.
-    __array_ufunc__ = None
-
     data: Array
     requires_grad: bool = False
     grad: Array | None = None
     op: Op | None = None
+    hooks: tuple[Callable[[Array], Any], ...] = ()
 
     def __init__(self, data: Any, requires_grad: bool = False, dtype: Any = None) -> None:
         data = data.data if isinstance(data, Tensor) else data
@@ -170,7 +182,8 @@ class Tensor:
             dtype = np.float64 if getattr(data, "dtype", "") == "float64" else np.float32
         if requires_grad and np.dtype(dtype).kind != "f":
             raise TypeError(f"a tensor of {np.dtype(dtype)} has no gradient. Use a float dtype.")
-        self.data = device.to_module(device.current().xp, data, dtype)
+        xp = device.current().xp
+        self.data = tracing.call("new tensor", self, device.to_module, xp, data, dtype)
         self.requires_grad = requires_grad
 
     @staticmethod
@@ -199,6 +212,19 @@ class Tensor:
             )
         _backpropagate(self, grad)
 
+    def register_hook(self, hook: Callable[[Array], Any]) -> Callable[[], None]:
+        """Show `hook` this tensor's whole gradient in each backward pass; what it returns, unless
+        None, takes the gradient's place. Returns a function that removes the hook.
+        """
+        if not self.requires_grad:
+            raise RuntimeError("this tensor gets no gradient, so a hook would never be called.")
+        self.hooks += (hook,)
+
+        def remove() -> None:
+            self.hooks = tuple(other for other in self.hooks if other is not hook)
+
+        return remove
+
     def detach(self) -> Tensor:
         """The same values, cut from the graph."""
         return Tensor.wrap(self.data)
@@ -220,13 +246,13 @@ class Tensor:
         return self.data.dtype
 
     def item(self) -> Any:
-        return self.data.item()
+        return to_numpy(self).item()
 
     def __float__(self) -> float:
         return float(self.item())
 
     def __bool__(self) -> bool:
-        return bool(self.data)
+        return bool(to_numpy(self))
 
     def __len__(self) -> int:
         return len(self.data)
@@ -236,90 +262,12 @@ class Tensor:
         return (self[i] for i in range(len(self)))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(device.to_host(self.data), dtype, copy=copy)
+        return np.asarray(to_numpy(self), dtype)
 
     def __repr__(self) -> str:
         values = np.array2string(device.to_host(self.data), separator=", ")
         tracked = ", requires_grad=True" if self.requires_grad else ""
         return f"{type(self).__name__}({values}, dtype={self.dtype}{tracked})"
-
-    # The rest is spelling: each method is the function of the same meaning in `ops`.
-
-    def __add__(self, other: Any) -> Tensor:
-        return ops.add(self, other)
-
-    def __radd__(self, other: Any) -> Tensor:
-        return ops.add(other, self)
-
-    def __sub__(self, other: Any) -> Tensor:
-        return ops.subtract(self, other)
-
-    def __rsub__(self, other: Any) -> Tensor:
-        return ops.subtract(other, self)
-
-    def __mul__(self, other: Any) -> Tensor:
-        return ops.multiply(self, other)
-
-    def __rmul__(self, other: Any) -> Tensor:
-        return ops.multiply(other, self)
-
-    def __truediv__(self, other: Any) -> Tensor:
-        return ops.divide(self, other)
-
-    def __rtruediv__(self, other: Any) -> Tensor:
-        return ops.divide(other, self)
-
-    def __pow__(self, other: Any) -> Tensor:
-        return ops.power(self, other)
-
-    def __rpow__(self, other: Any) -> Tensor:
-        return ops.power(other, self)
-
-    def __matmul__(self, other: Any) -> Tensor:
-        return ops.matmul(self, other)
-
-    def __rmatmul__(self, other: Any) -> Tensor:
-        return ops.matmul(other, self)
-
-    def __neg__(self) -> Tensor:
-        return ops.multiply(self, -1)
-
-    def __abs__(self) -> Tensor:
-        return ops.abs(self)
-
-    def __getitem__(self, key: Any) -> Tensor:
-        return ops.index(self, key)
-
-    def gather(self, axis: int, index: Any) -> Tensor:
-        return ops.gather(self, axis, index)
-
-    def clamp(self, min: float | None = None, max: float | None = None) -> Tensor:
-        return ops.clamp(self, min, max)
-
-    def sum(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        return ops.sum(self, axis, keepdims)
-
-    def mean(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        return ops.mean(self, axis, keepdims)
-
-    def max(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        return ops.max(self, axis, keepdims)
-
-    def min(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        return ops.min(self, axis, keepdims)
-
-    def argmax(self, axis: int | None = None, keepdims: bool = False) -> Tensor:
-        return ops.argmax(self, axis, keepdims)
-
-    def reshape(self, *shape: Any) -> Tensor:
-        return ops.reshape(self, shape[0] if len(shape) == 1 else shape)
-
-    def transpose(self, *axes: Any) -> Tensor:
-        return ops.transpose(self, axes[0] if len(axes) == 1 else axes or None)
-
-    @property
-    def T(self) -> Tensor:
-        return ops.transpose(self)
 
 
 def as_tensor(value: Any) -> Tensor:
@@ -329,8 +277,8 @@ def as_tensor(value: Any) -> Tensor:
 def to_numpy(value: Tensor | Array) -> np.ndarray:
     """A copy on the host of a tensor, or of an array of either backend."""
     array = value.data if isinstance(value, Tensor) else value
+    return tracing.call("to host", value, _copy_to_host, array)
+
+
+def _copy_to_host(array: Array) -> np.ndarray:
     return array.get() if device.on_gpu(array) else np.array(array)
-
-
-# The ops are built on the classes above, and Tensor's methods call the ops.
-from nnet_gpu import ops  # noqa: E402

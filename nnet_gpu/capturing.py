@@ -14,14 +14,13 @@ import contextlib
 import copy
 import functools
 import gc
-import linecache
 import traceback
 import warnings
 import weakref
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
-from nnet_gpu import device, module, streams
+from nnet_gpu import device, module, random, streams, tracing
 from nnet_gpu.autograd import grad_enabled
 from nnet_gpu.device import Array
 from nnet_gpu.nests import arrays_in, map_arrays, signature
@@ -84,7 +83,7 @@ class Captured:
         arguments = (args, kwargs)
         if not device.current().is_gpu:
             return map_arrays(_same, self._call(map_arrays(_same, arguments)))
-        if self.given_up:
+        if self.given_up or tracing.observers.get():  # A replay would show a tool nothing.
             return self._run(arguments)
         if self.moves != Variable.moves:
             self.graphs, self.moves = {}, Variable.moves
@@ -98,7 +97,7 @@ class Captured:
 
     def _key(self, arguments: Any) -> Hashable:
         modes = frozenset((id(each), each.training) for each in self.modules)
-        return signature(arguments), modes, grad_enabled.get(), device.current().index
+        return signature(arguments), modes, grad_enabled.get(), random.default_generator()
 
     def _meet(self, arguments: Any) -> Any:
         if len(self.graphs) == MOST_GRAPHS:
@@ -121,7 +120,7 @@ class Captured:
         return map_arrays(_copy, self._call(map_arrays(device.current().xp.asarray, arguments)))
 
     def _record(self, key: Hashable, arguments: Any) -> Any:
-        grads = [(variable, variable.grad) for variable in Variable.alive]
+        grads = [(variable, variable.grad) for variable in Variable.alive.values()]
         try:
             graph = Graph(self._call, arguments)
             if any(variable.grad is not grad for variable, grad in grads):
@@ -129,13 +128,16 @@ class Captured:
         except Exception as error:
             for variable, grad in grads:
                 variable.grad = grad
-            self._give_up(f"{_users_line(error)}{error}")
+            line = tracing.users_line(reversed(list(traceback.walk_tb(error.__traceback__))))
+            self._give_up(f"{line}: {error}" if line else str(error))
             return self._run(arguments)
         self.graphs[key] = graph
         return graph.replay(arguments)
 
     def _prove(self, graph: "Graph", arguments: Any) -> Any:
-        state = [variable.data for variable in Variable.alive if device.on_gpu(variable.data)]
+        state = [
+            variable.data for variable in Variable.alive.values() if device.on_gpu(variable.data)
+        ]
         state = [array for array in state if array.device.id == device.current().index]
         before = map_arrays(_copy, state)
         result = self._run(arguments)
@@ -204,15 +206,6 @@ def _no_garbage_collection() -> Iterator[None]:
     finally:
         if enabled:
             gc.enable()
-
-
-def _users_line(error: Exception) -> str:
-    """The innermost line of the traceback that belongs neither to the engine nor to CuPy."""
-    for frame, number in reversed(list(traceback.walk_tb(error.__traceback__))):
-        owner, path = frame.f_globals.get("__name__", ""), frame.f_code.co_filename
-        if not owner.startswith("nnet_gpu") and "cupy" not in owner:
-            return f"{path}, line {number} (`{linecache.getline(path, number).strip()}`): "
-    return ""
 
 
 def _same(array: Array) -> Array:

@@ -1,12 +1,13 @@
 """`Module`: a function with state. Layers, and networks made of layers, are modules."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Iterator, MutableSet
 from contextvars import ContextVar
 from typing import Any, Self, TypeVar
 
-from nnet_gpu import state
+from nnet_gpu import state, tracing
 from nnet_gpu.autograd import Tensor, to_numpy
 from nnet_gpu.device import is_array
 from nnet_gpu.variables import Parameter, Variable
@@ -31,7 +32,12 @@ class Module:
     def __call__(self, *inputs: Any, **options: Any) -> Any:
         if (modules := called.get()) is not None:
             modules.add(self)
-        return self.forward(*(Tensor(x) if is_array(x) else x for x in inputs), **options)
+        inputs = tuple(Tensor(x) if is_array(x) else x for x in inputs)
+        try:
+            return tracing.call("module", self, functools.partial(self.forward, **options), *inputs)
+        except ValueError as error:
+            self._explain(error, inputs)
+            raise
 
     def parameters(self) -> list[Parameter]:
         return list(self._find(Parameter).values())
@@ -40,8 +46,12 @@ class Module:
         """Every Parameter and Buffer by its dotted path. One that is shared appears once."""
         return self._find(Variable)
 
+    def modules(self) -> dict[str, "Module"]:
+        """This module, under "", and every one inside it, by its dotted path."""
+        return self._find(Module)
+
     def train(self, mode: bool = True) -> Self:
-        for module in self._find(Module).values():
+        for module in self.modules().values():
             module.training = mode
         return self
 
@@ -51,7 +61,7 @@ class Module:
     @contextlib.contextmanager
     def evaluating(self) -> Iterator[None]:
         """Eval mode for a block, and then each module's own mode again."""
-        modes = [(module, module.training) for module in self._find(Module).values()]
+        modes = [(module, module.training) for module in self.modules().values()]
         for module, _ in modes:
             module.training = False
         try:
@@ -73,6 +83,13 @@ class Module:
     def load(self, path: str | os.PathLike[str]) -> None:
         self.set_state(state.load(path, kind="module"))
 
+    def _explain(self, error: ValueError, inputs: tuple[Any, ...]) -> None:
+        """Begin the message with the layer that raised it: its path from here, and what it got."""
+        shapes = " and ".join(str(x.shape) for x in inputs if isinstance(x, Tensor)) or "no tensor"
+        layer, got, message = vars(error).setdefault("layer", (self, shapes, str(error)))
+        path = next((path for path, module in self.modules().items() if module is layer), "")
+        error.args = (f"{type(layer).__name__}{path and f' at {path}'} got {got}: {message}",)
+
     def _find(self, kind: type[T]) -> dict[str, T]:
         found: dict[str, T] = {}
         seen: set[int] = set()
@@ -90,24 +107,3 @@ class Module:
 
         visit("", self)
         return found
-
-
-class Sequential(Module):
-    """y = layers[-1](… layers[1](layers[0](x)))"""
-
-    def __init__(self, *layers: Any) -> None:
-        for layer in layers:
-            if isinstance(layer, type) or not callable(layer):
-                raise TypeError(
-                    f"{layer!r} is not a layer. Pass layers one by one, each already built: "
-                    "Sequential(Dense(4, 8), ReLU())."
-                )
-        self.layers = list(layers)
-
-    def forward(self, x: Tensor) -> Tensor:
-        for layer in self.layers:
-            x = layer(x)
-        return x
-
-    def __getitem__(self, position: int) -> Any:
-        return self.layers[position]

@@ -30,6 +30,12 @@ class Generator:
         top_24_bits = (self.bits(math.prod(shape)) >> 40).astype(np.float32)
         return (top_24_bits * ((high - low) / 2**24) + low).reshape(shape)
 
+    def normal(self, shape: tuple[int, ...]) -> Array:
+        """float32 of mean 0 and variance 1, by Box and Muller's transform."""
+        first, second = self.uniform(0, 1, (2, math.prod(shape)))
+        xp = device.module_of(first)
+        return (xp.sqrt(-2 * xp.log(1 - first)) * xp.cos(2 * math.pi * second)).reshape(shape)
+
     def get_state(self) -> state.State:
         return {"key_and_count": device.to_host(self.key_and_count.data).copy()}
 
@@ -57,6 +63,11 @@ def default_generator() -> Generator:
     if place not in _generators:
         _generators[place] = Generator(_seed)
     return _generators[place]
+
+
+def host_generator() -> np.random.Generator:
+    """NumPy's generator, seeded from the engine's, for what is drawn on the host."""
+    return np.random.default_rng(device.to_host(default_generator().bits(2)))
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """The only tensors that change in place: trained `Parameter`s and untrained `Buffer`s."""
 
 import weakref
+from collections.abc import MutableMapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from nnet_gpu.device import Array
 class Variable(Tensor):
     """A tensor that owns its memory and keeps it, since graphs and optimizers hold its address."""
 
-    alive: ClassVar[weakref.WeakSet["Variable"]] = weakref.WeakSet()
+    alive: ClassVar[MutableMapping[int, "Variable"]] = weakref.WeakValueDictionary()
     """All the state that a captured function may change; `capture` checks a graph against it."""
 
     moves: ClassVar[int] = 0
@@ -22,7 +23,7 @@ class Variable(Tensor):
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         # Not in __init__, which copy.deepcopy skips.
         variable = super().__new__(cls)
-        Variable.alive.add(variable)
+        Variable.alive[id(variable)] = variable
         return variable
 
     def __init__(self, data: Any, requires_grad: bool, dtype: Any) -> None:

@@ -142,9 +142,9 @@ def test_starting_weights_fill_their_range_evenly(initializer, bound):
     ("mistake", "complaint"),
     [
         (lambda: layers.Dense(0, 3), "above 0"),
-        (lambda: layers.Conv2D(1, 1, 3, activation="tanh"), "relu"),
+        (lambda: layers.Conv2D(1, 1, 3, activation="tan"), "tanh"),
         (lambda: nn.Sequential(layers.ReLU), "already built"),
-        (lambda: layers.Conv2D(4, 8, 3)(np.zeros((1, 4, 9, 9))), "batch, height, width, channels"),
+        (lambda: layers.Conv2D(4, 8, 3)(np.zeros((1, 4, 9, 9))), "batch, height, width, 4"),
     ],
 )
 def test_a_mistake_is_explained(mistake, complaint):

@@ -127,7 +127,7 @@ def test_nan_is_never_hidden(every_backend):
         (lambda x: x[nn.Tensor([0, 1])], "dtype=int"),
         (lambda x: x @ x, r"\(3, 4\) and \(3, 4\)"),
         (lambda x: x.clamp(1, 0), "Swap"),
-        (lambda x: ops.linear(x, x.T), r"\(3, 4\) and weights of shape \(4, 3\)"),
+        (lambda x: ops.linear(x, x.T), r"\(…, 3\), not \(3, 4\)"),
         (lambda x: ops.linear(x, x, x[0]), r"bias must have shape \(3,\)"),
     ],
 )

@@ -72,7 +72,7 @@ def test_any_convolution_through_the_kernels(gpu, case):
 def test_the_template_takes_three_spatial_axes(every_backend):
     geometry = slide((5, 6, 7), (2, 3, 2), stride=(2, 1, 3), padding=1, dilation=(1, 2, 1))
     assert_matches_torch(
-        lambda x, w: Convolution(geometry, None)(x, w, None),
+        lambda x, w: Convolution(geometry, False)(x, w, None),
         lambda x, w: F.conv3d(
             x.movedim(-1, 1), w.movedim(-1, 1), None, (2, 1, 3), 1, (1, 2, 1)
         ).movedim(1, -1),
@@ -155,7 +155,7 @@ def test_a_stride_that_leaves_a_remainder(backend, width, options, y, x_grad, we
         ({"stride": 0}, "stride must be whole numbers of 1 or more"),
         ({"stride": (1, 1, 1)}, "one value, or 2"),
         ({"padding": "full"}, "same"),
-        ({"activation": "gelu"}, "relu"),
+        ({"activation": "rleu"}, "one of relu"),
     ],
 )
 def test_a_convolution_that_cannot_be_is_explained(options, complaint):

@@ -1,11 +1,12 @@
-"""Gradients of activations."""
+"""Parts of activations."""
 
+import math
 from pathlib import Path
 
 import numpy as np
 
 from nnet_gpu.device import Array, module_of
-from nnet_gpu.kernels.launcher import Twins, blocks_for, launch, packed
+from nnet_gpu.kernels.launcher import Twins, blocks_for, float_type, launch, packed
 
 SOURCE = Path(__file__).with_suffix(".cu")
 
@@ -13,6 +14,26 @@ SOURCE = Path(__file__).with_suffix(".cu")
 @Twins
 def relu_grad(grad: Array, y: Array) -> Array:
     return grad * (y > 0)
+
+
+@Twins
+def erf(x: Array) -> Array:
+    """NumPy has none. For float32 this is formula 7.1.26 of Abramowitz and Stegun, good to 1e-6."""
+    if x.dtype == np.float64:
+        return np.vectorize(math.erf, otypes=[np.float64])(x)
+    x = x.astype(np.float32, copy=False)
+    t, series = 1 / (1 + 0.3275911 * abs(x)), 0.0
+    for coefficient in (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592):
+        series = (series + coefficient) * t
+    return np.copysign(1 - series * np.exp(-x * x), x)
+
+
+@erf.on_gpu
+def _(x: Array) -> Array:
+    y = module_of(x).empty(x.shape, float_type(x))
+    args = (packed(x, y.dtype), y, np.int64(y.size))
+    launch(SOURCE, "error_function", blocks_for(y.size), args, real=y.dtype)
+    return y
 
 
 @relu_grad.on_gpu

@@ -8,11 +8,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from nnet_gpu.device import Array, module_of
 from nnet_gpu.kernels import gemm
-from nnet_gpu.kernels.geometry import Axis, Geometry
+from nnet_gpu.kernels.geometry import (
+    Geometry,
+    add_windows,
+    axis_constants,
+    outputs_of,
+    taps_of,
+    windows,
+)
 from nnet_gpu.kernels.launcher import Twins, float_type, packed
 
 SOURCE = Path(__file__).with_suffix(".cu")
@@ -25,7 +31,7 @@ def forward(x: Array, weight: Array, bias: Array | None, geometry: Geometry, rel
         y += bias
     if relu:
         np.maximum(y, 0, out=y)
-    return y.reshape(len(x), *_outputs(geometry), len(weight))
+    return y.reshape(len(x), *outputs_of(geometry), len(weight))
 
 
 @Twins
@@ -34,7 +40,7 @@ def weight_grads(grad: Array, x: Array, geometry: Geometry) -> tuple[Array, Arra
     pixels = grad.reshape(-1, grad.shape[-1])
     weight_grad = pixels.T @ _patches(x, geometry)
     bias_grad = np.ones(len(pixels), pixels.dtype) @ pixels  # Far quicker than a sum down columns.
-    return weight_grad.reshape(grad.shape[-1], *_taps(geometry), x.shape[-1]), bias_grad
+    return weight_grad.reshape(grad.shape[-1], *taps_of(geometry), x.shape[-1]), bias_grad
 
 
 @Twins
@@ -42,53 +48,25 @@ def input_grad(grad: Array, weight: Array, geometry: Geometry) -> Array:
     patch_grads = grad.reshape(-1, len(weight)) @ _rows(weight)
     if not geometry:
         return patch_grads
-    padded_shape = (len(grad), *(axis.padded for axis in geometry), weight.shape[-1])
-    padded = np.zeros(padded_shape, patch_grads.dtype)
-    windows = _windows(padded, geometry)
-    patch_grads = patch_grads.reshape(windows.shape)
-    if all(axis.stride >= axis.reach for axis in geometry):  # No two windows overlap.
-        windows[...] = patch_grads
-    else:
-        for tap in np.ndindex(*_taps(geometry)):
-            windows[..., *tap, :] += patch_grads[..., *tap, :]
-    return padded[:, *(slice(axis.before, axis.before + axis.inputs) for axis in geometry)]
-
-
-def _windows(padded: np.ndarray, geometry: Geometry) -> np.ndarray:
-    """A view of shape (images, *outputs, *taps, channels)."""
-    image, *spatial, channel = padded.strides
-    steps = list(zip(spatial, geometry, strict=True))
-    strides = [step * axis.stride for step, axis in steps]
-    strides += [step * axis.dilation for step, axis in steps]
-    shape = (len(padded), *_outputs(geometry), *_taps(geometry), padded.shape[-1])
-    return as_strided(padded, shape, (image, *strides, channel))
+    shape = (len(grad), *outputs_of(geometry), *weight.shape[1:])
+    return add_windows(patch_grads.reshape(shape), geometry)
 
 
 def _patches(x: np.ndarray, geometry: Geometry) -> np.ndarray:
     """One row for each output pixel, holding all that its window covers."""
     if not geometry:
         return x
-    if any(axis.padded > axis.inputs for axis in geometry):
-        x = np.pad(x, [(0, 0), *((axis.before, axis.after) for axis in geometry), (0, 0)])
-    return _windows(x, geometry).reshape(-1, math.prod(_taps(geometry)) * x.shape[-1])
+    return windows(x, geometry).reshape(-1, math.prod(taps_of(geometry)) * x.shape[-1])
 
 
 def _rows(weight: np.ndarray) -> np.ndarray:
     return weight.reshape(len(weight), -1)
 
 
-def _outputs(geometry: Geometry) -> list[int]:
-    return [axis.outputs for axis in geometry]
-
-
-def _taps(geometry: Geometry) -> list[int]:
-    return [axis.taps for axis in geometry]
-
-
 @forward.on_gpu
 def _(x: Array, weight: Array, bias: Array | None, geometry: Geometry, relu: bool) -> Array:
     dtype = float_type(x, weight, bias)
-    y = module_of(x).empty((len(x), *_outputs(geometry), len(weight)), dtype)
+    y = module_of(x).empty((len(x), *outputs_of(geometry), len(weight)), dtype)
     size = gemm.Size(math.prod(y.shape[:-1]), len(weight), math.prod(weight.shape[1:]))
     bias = None if bias is None else packed(bias, dtype)
     constants = _constants("Forward", weight, geometry, relu)
@@ -99,7 +77,7 @@ def _(x: Array, weight: Array, bias: Array | None, geometry: Geometry, relu: boo
 @weight_grads.on_gpu
 def _(grad: Array, x: Array, geometry: Geometry) -> tuple[Array, Array]:
     xp, dtype, filters = module_of(x), grad.dtype, grad.shape[-1]
-    weight_grad = xp.empty((filters, *_taps(geometry), x.shape[-1]), dtype)
+    weight_grad = xp.empty((filters, *taps_of(geometry), x.shape[-1]), dtype)
     bias_grad = xp.empty(filters, dtype)
     size = gemm.Size(filters, math.prod(weight_grad.shape[1:]) + 1, math.prod(grad.shape[:-1]))
     constants = _constants("WeightGrad", weight_grad, geometry)
@@ -128,9 +106,5 @@ def _(grad: Array, weight: Array, geometry: Geometry) -> Array:
 
 
 def _constants(name: str, weight: Array, geometry: Geometry, relu: bool = False) -> dict[str, Any]:
-    three_axes = (Axis(inputs=1, taps=1),) * (3 - len(geometry)) + geometry
-    axes = {
-        f"AXIS_{letter}": (a.inputs, a.taps, a.stride, a.dilation, a.before, a.outputs)
-        for letter, a in zip("ZYX", three_axes, strict=True)
-    }
-    return {"PASS": name, "FILTERS": len(weight), "CHANNELS": weight.shape[-1], "RELU": relu} | axes
+    sizes = {"FILTERS": len(weight), "CHANNELS": weight.shape[-1]}
+    return {"PASS": name, "RELU": relu} | sizes | axis_constants(geometry)

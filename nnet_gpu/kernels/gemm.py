@@ -3,11 +3,9 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from nnet_gpu import device
 from nnet_gpu.device import Array
-from nnet_gpu.kernels.launcher import blocks_for, launch
+from nnet_gpu.kernels.launcher import blocks_for, launch, offset_type
 
 THREADS = 128
 LINE_BYTES = 128
@@ -74,7 +72,7 @@ def run(
     largest = max(a.size, b.size, c.size, results * tiling.splits)
     constants |= {
         "real": c.dtype,
-        "offset_t": np.dtype(np.uint32 if largest < 2**31 else np.uint64),
+        "offset_t": offset_type(largest),
         "M": size.m,
         "N": size.n,
         "K": size.k,

@@ -5,6 +5,9 @@ from collections.abc import Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
 Sizes = int | Sequence[int]
 Padding = int | str | Sequence[int | Sequence[int]]
 
@@ -50,6 +53,82 @@ def slide(
             "Use more padding or a smaller kernel."
         )
     return geometry
+
+
+def unslide(
+    outputs: Sequence[int],
+    kernel: Sequence[int],
+    stride: Sizes,
+    padding: Padding,
+    dilation: Sizes,
+    output_padding: Sizes,
+) -> Geometry:
+    """The geometry that ends in `outputs`. A stride lets several image sizes end there, and
+    `output_padding` says how much larger than the smallest to take.
+    """
+    rank = len(outputs)
+    extras = for_each_axis("output_padding", output_padding, rank, least=0)
+    strides = for_each_axis("stride", stride, rank)
+    dilations = for_each_axis("dilation", dilation, rank)
+    image = []
+    for i, sides in enumerate(_spread("padding", padding, rank)):
+        axis = _pad(Axis(outputs[i] * strides[i], kernel[i], strides[i], dilations[i]), sides)
+        smallest = (outputs[i] - 1) * axis.stride + axis.reach - axis.before - axis.after
+        image.append((axis.inputs if sides == "same" else smallest) + extras[i])
+    geometry = slide(image, kernel, stride, padding, dilation) if min(image) > 0 else ()
+    if outputs_of(geometry) != list(outputs):
+        raise ValueError(
+            f"a transposed convolution of {tuple(outputs)} cannot give {tuple(image)}. "
+            "Use less padding, and an output_padding below the stride."
+        )
+    return geometry
+
+
+def outputs_of(geometry: Geometry) -> list[int]:
+    return [axis.outputs for axis in geometry]
+
+
+def taps_of(geometry: Geometry) -> list[int]:
+    return [axis.taps for axis in geometry]
+
+
+def axis_constants(geometry: Geometry) -> dict[str, tuple[int, ...]]:
+    """For geometry.cuh."""
+    three_axes = (Axis(inputs=1, taps=1),) * (3 - len(geometry)) + geometry
+    return {
+        f"AXIS_{letter}": (a.inputs, a.taps, a.stride, a.dilation, a.before, a.outputs)
+        for letter, a in zip("ZYX", three_axes, strict=True)
+    }
+
+
+def windows(x: np.ndarray, geometry: Geometry, fill: float = 0) -> np.ndarray:
+    """(images, *inputs, channels), padded with `fill` → (images, *outputs, *taps, channels)"""
+    if any(axis.padded > axis.inputs for axis in geometry):
+        sides = [(0, 0), *((axis.before, axis.after) for axis in geometry), (0, 0)]
+        x = np.pad(x, sides, constant_values=fill)
+    return _view_as_windows(x, geometry)
+
+
+def add_windows(values: np.ndarray, geometry: Geometry) -> np.ndarray:
+    """The way back from `windows`: each input gets the sum of its places in them."""
+    shape = (len(values), *(axis.padded for axis in geometry), values.shape[-1])
+    padded = np.zeros(shape, values.dtype)
+    places = _view_as_windows(padded, geometry)
+    if all(axis.stride >= axis.reach for axis in geometry):  # No two windows overlap.
+        places[...] = values
+    else:
+        for tap in np.ndindex(*taps_of(geometry)):
+            places[..., *tap, :] += values[..., *tap, :]
+    return padded[:, *(slice(axis.before, axis.before + axis.inputs) for axis in geometry)]
+
+
+def _view_as_windows(padded: np.ndarray, geometry: Geometry) -> np.ndarray:
+    image, *spatial, channel = padded.strides
+    steps = list(zip(spatial, geometry, strict=True))
+    strides = [step * axis.stride for step, axis in steps]
+    strides += [step * axis.dilation for step, axis in steps]
+    shape = (len(padded), *outputs_of(geometry), *taps_of(geometry), padded.shape[-1])
+    return as_strided(padded, shape, (image, *strides, channel))
 
 
 def for_each_axis(name: str, value: Any, rank: int, least: int = 1) -> tuple[int, ...]:

@@ -4,6 +4,8 @@
 //   x (outer, length, inner)    picks and y (outer, count, inner)
 #include "common.cuh"
 
+constexpr int OWNERS = 256;
+
 __device__ inline long long from_start(long long pick, long long length) {
   return pick < 0 ? pick + length : pick;
 }
@@ -33,11 +35,11 @@ extern "C" __global__ void gather_grad(const real* __restrict__ grad, const pick
   x_grad[at] = sum;
 }
 
-// Every thread reads all the places, and owns those that equal its index modulo OWNERS.
-constexpr int OWNERS = 32 * BLOCK;
-
+// Adds rows of `width` values to the rows of `sums` that `places` names. A thread reads all the
+// places, and owns one column of those that equal its number modulo OWNERS.
 extern "C" __global__ void scatter_add(const real* __restrict__ values, const pick_t* __restrict__ places,
-                                       real* __restrict__ sums, long long count) {
+                                       real* __restrict__ sums, long long count, long long width) {
+  const long long owner = thread_index() / width, column = thread_index() % width;
   for (long long i = 0; i < count; i++)
-    if (places[i] % OWNERS == thread_index()) sums[places[i]] += values[i];
+    if (places[i] % OWNERS == owner) sums[places[i] * width + column] += values[i * width + column];
 }

@@ -5,10 +5,11 @@ from pathlib import Path
 import numpy as np
 
 from nnet_gpu.device import Array, module_of
-from nnet_gpu.kernels.launcher import BLOCK, Twins, blocks_for, launch, packed
+from nnet_gpu.kernels.launcher import Twins, blocks_for, launch, packed
 
 SOURCE = Path(__file__).with_suffix(".cu")
-OWNERS = 32 * BLOCK
+OWNERS = 256
+"""As in indexing.cu."""
 
 
 @Twins
@@ -27,8 +28,8 @@ def gather_grad(grad: Array, picks: Array, length: int) -> Array:
 
 @Twins
 def scatter_add(values: Array, places: Array, size: int) -> Array:
-    """`size` zeros, with each value added at its place."""
-    sums = np.zeros(size, values.dtype)
+    """`size` rows of zeros, with each row of values added at its place."""
+    sums = np.zeros((size, values.shape[1]), values.dtype)
     np.add.at(sums, places, values)
     return sums
 
@@ -54,9 +55,10 @@ def _(grad: Array, picks: Array, length: int) -> Array:
 
 @scatter_add.on_gpu
 def _(values: Array, places: Array, size: int) -> Array:
-    sums = module_of(values).zeros(size, values.dtype)
-    args = (packed(values), packed(places), sums, np.int64(values.size))
-    blocks = blocks_for(min(size, OWNERS))
+    count, width = values.shape
+    sums = module_of(values).zeros((size, width), values.dtype)
+    args = (packed(values), packed(places), sums, np.int64(count), np.int64(width))
+    blocks = blocks_for(min(size, OWNERS) * width)
     launch(SOURCE, "scatter_add", blocks, args, real=values.dtype, pick_t=places.dtype)
     return sums
 

@@ -9,7 +9,7 @@ from typing import Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
 
-from nnet_gpu import device
+from nnet_gpu import device, tracing
 from nnet_gpu.device import Array
 
 P = ParamSpec("P")
@@ -42,12 +42,15 @@ class Twins(Generic[P, R]):
     def __init__(self, on_cpu: Callable[P, R]) -> None:
         functools.update_wrapper(self, on_cpu)
         self._on_cpu = on_cpu
+        self._name = f"{on_cpu.__module__.rpartition('.')[2]}.{on_cpu.__name__}"
 
     def on_gpu(self, body: Callable[P, R]) -> None:
         self._on_gpu = body
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        return (self._on_gpu if device.on_gpu(args[0]) else self._on_cpu)(*args, **kwargs)
+        if device.on_gpu(args[0]):
+            return self._on_gpu(*args, **kwargs)
+        return tracing.call("kernel", self._name, functools.partial(self._on_cpu, **kwargs), *args)
 
 
 def launch(
@@ -66,7 +69,9 @@ def launch(
     if blocks:
         preamble = "".join(_declare(*constant) for constant in constants.items())
         pointers = tuple(np.uint64(0) if arg is None else arg for arg in args)
-        _kernel(source, name, preamble)((blocks,), (threads,), pointers)
+        kernel, label = _kernel(source, name, preamble), constants.get("PASS", "")
+        label = f"{source.stem}.{name} {label}".rstrip()
+        tracing.call("kernel", label, kernel, (blocks,), (threads,), pointers)
 
 
 @functools.cache
@@ -80,10 +85,16 @@ def _with_includes(source: Path) -> str:
     """Headers are pasted in, so that editing one also renews CuPy's cache of compiled kernels."""
     return re.sub(
         r'^#include "(.+)"$',
-        lambda include: _with_includes(Path(__file__).with_name(include[1])),
+        lambda include: _with_includes(_header(include[1], source)),
         source.read_text(encoding="utf-8"),
         flags=re.MULTILINE,
     )
+
+
+def _header(name: str, source: Path) -> Path:
+    """Beside the file that includes it, or else among the engine's."""
+    beside = source.parent / name
+    return beside if beside.exists() else Path(__file__).with_name(name)
 
 
 def _declare(name: str, value: Any) -> str:
@@ -108,7 +119,12 @@ def packed(array: Array, dtype: Any = None) -> Array:
     return array.copy() if array.data.ptr % VECTOR_BYTES else array
 
 
+def offset_type(size: int) -> np.dtype:
+    """What can index so many elements. Arithmetic on 32 bits is much the quicker."""
+    return np.dtype(np.uint32 if size < 2**31 else np.uint64)
+
+
 def float_type(*arrays: Array | None) -> np.dtype:
     """float64 if any of the arrays is, and else float32."""
-    wide = any(array is not None and array.dtype == np.float64 for array in arrays)
+    wide = any(getattr(array, "dtype", "") == "float64" for array in arrays)
     return np.dtype(np.float64 if wide else np.float32)

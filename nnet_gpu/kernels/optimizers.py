@@ -2,13 +2,14 @@
 
 import itertools
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nnet_gpu.device import Array, module_of
+from nnet_gpu.kernels.formula import Formula, Value
 from nnet_gpu.kernels.launcher import BLOCK, VECTOR_BYTES, Twins, blocks_for, launch, packed
 
 COLLECT_SOURCE = Path(__file__).with_name("collect.cu")
@@ -20,96 +21,18 @@ CPU_CHUNK = 1 << 15
 """Weights that NumPy updates at a time: few enough to stay in the cache between its passes."""
 
 
-class Rule(Protocol):
-    @property
-    def moments(self) -> int:
-        """How many numbers it keeps for each weight."""
-
-    def change(self, grad: np.ndarray, moments: np.ndarray, lr: float, steps: int) -> np.ndarray:
-        """Update the moments in place, and return what to take from the weights."""
-
-    def constants(self) -> dict[str, Any]:
-        """What selects and sets its twin in optimizers.cu."""
+Rule = Callable[[Value, Value, Any, "Step"], Value]
+"""(weight, gradient, moments, step) → the new weight. It assigns to moments[i] as it likes."""
 
 
-@dataclass(frozen=True)
-class SgdRule:
-    momentum: float
+class Step(NamedTuple):
+    """What a rule knows of the step that it is taking."""
 
-    @property
-    def moments(self) -> int:
-        return 1 if self.momentum else 0
-
-    def change(self, grad: np.ndarray, moments: np.ndarray, lr: float, steps: int) -> np.ndarray:
-        if not self.momentum:
-            return lr * grad
-        velocity = moments[0]
-        velocity *= self.momentum
-        velocity += grad
-        return lr * velocity
-
-    def constants(self) -> dict[str, Any]:
-        return {"SGD_RULE": "", "MOMENTUM": self.momentum}
-
-
-@dataclass(frozen=True)
-class RmsPropRule:
-    alpha: float
-    eps: float
-    centered: bool
-    eps_inside_root: bool
-
-    @property
-    def moments(self) -> int:
-        return 2 if self.centered else 1
-
-    def change(self, grad: np.ndarray, moments: np.ndarray, lr: float, steps: int) -> np.ndarray:
-        variance = _average_in(moments[0], grad * grad, self.alpha)
-        if self.centered:
-            # Under a steady gradient, rounding can take the difference below zero.
-            variance = np.maximum(variance - _average_in(moments[1], grad, self.alpha) ** 2, 0)
-        if self.eps_inside_root:
-            return lr * grad / np.sqrt(variance + self.eps)
-        return lr * grad / (np.sqrt(variance) + self.eps)
-
-    def constants(self) -> dict[str, Any]:
-        return {
-            "RMSPROP_RULE": "",
-            "ALPHA": self.alpha,
-            "EPS": self.eps,
-            "CENTERED": self.centered,
-            "EPS_INSIDE_ROOT": self.eps_inside_root,
-        }
-
-
-@dataclass(frozen=True)
-class AdamRule:
-    beta1: float
-    beta2: float
-    eps: float
-    moments = 2
-
-    def change(self, grad: np.ndarray, moments: np.ndarray, lr: float, steps: int) -> np.ndarray:
-        mean = _average_in(moments[0], grad, self.beta1)
-        square = _average_in(moments[1], grad * grad, self.beta2)
-        rate, root = lr / (1 - self.beta1**steps), math.sqrt(1 - self.beta2**steps)
-        return rate * root * mean / (np.sqrt(square) + self.eps * root)
-
-    def constants(self) -> dict[str, Any]:
-        return {
-            "ADAM_RULE": "",
-            "BETA1": self.beta1,
-            "BETA2": self.beta2,
-            "LOG_BETA1": math.log(max(self.beta1, 1e-300)),
-            "LOG_BETA2": math.log(max(self.beta2, 1e-300)),
-            "EPS": self.eps,
-        }
-
-
-def _average_in(average: np.ndarray, value: np.ndarray, decay: float) -> np.ndarray:
-    average *= decay
-    average += (1 - decay) * value
-    return average
+    number: Value
+    """1 for the first."""
+    lr: Value
+    layer_norm: Value
+    """The norm of the gradient of the weight's own parameter, if the optimizer asked for it."""
 
 
 def lay_out(sizes: list[int]) -> list[slice]:
@@ -140,14 +63,31 @@ def update(
     squares: Array,
     steps: Array,
     lr: Array,
+    layer_norms: Array | None,
     rule: Rule,
     max_norm: float,
 ) -> None:
     norm = math.sqrt(squares.sum())
+    scale = max_norm / norm if norm > max_norm else 1
     for start in range(0, len(weights), CPU_CHUNK):
         chunk = slice(start, start + CPU_CHUNK)
-        grad = grads[chunk] * (max_norm / norm) if norm > max_norm else grads[chunk]
-        weights[chunk] -= rule.change(grad, moments[:, chunk], float(lr), int(steps))
+        grad = grads[chunk] if scale == 1 else scale * grads[chunk]
+        layer_norm = None if layer_norms is None else scale * layer_norms[chunk]
+        step = Step(float(steps), float(lr), layer_norm)
+        weights[chunk] = rule(weights[chunk], grad, _Rows(moments[:, chunk]), step)
+
+
+class _Rows:
+    """The moments as a rule sees them on a GPU: what it has read does not change under it."""
+
+    def __init__(self, rows: np.ndarray) -> None:
+        self.rows = rows
+
+    def __getitem__(self, i: int) -> np.ndarray:
+        return self.rows[i].copy()
+
+    def __setitem__(self, i: int, value: Value) -> None:
+        self.rows[i] = value
 
 
 @collect.on_gpu
@@ -187,18 +127,30 @@ def _(
     squares: Array,
     steps: Array,
     lr: Array,
+    layer_norms: Array | None,
     rule: Rule,
     max_norm: float,
 ) -> None:
+    formula = Formula()
+    symbols = [formula.for_each(f"moment[turn][{i}]") for i in range(len(moments))]
+    new_weight = rule(
+        formula.for_each("weight[turn]"),
+        formula.for_each("(scale * grad[turn])"),
+        symbols,
+        Step(formula.shared("number"), formula.shared("rate"), formula.for_each("layer_norm")),
+    )
+    for i, symbol in enumerate(symbols):
+        formula.assign(f"moments[{i}LL * SIZE + i]", symbol)
+    formula.assign("weights[i]", new_weight)
     launch(
         UPDATE_SOURCE,
         "update",
         blocks_for(weights.size, BLOCK * WEIGHTS_A_THREAD),
-        (weights, grads, moments, squares, steps, lr, weights.dtype.type(max_norm)),
+        (weights, grads, moments, squares, steps, lr, layer_norms, weights.dtype.type(max_norm)),
         real=weights.dtype,
         SIZE=weights.size,
         EACH=WEIGHTS_A_THREAD,
         SQUARES=squares.size,
-        MOMENTS=rule.moments,
-        **rule.constants(),
+        MOMENTS=len(moments),
+        **formula.constants(),
     )

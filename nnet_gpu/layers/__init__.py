@@ -1,6 +1,84 @@
-"""Layers: modules to build networks from. Images are (batch, height, width, channels)."""
+"""Layers: modules to build networks from. Channels are last, as in (batch, height, width, 3)."""
 
-from nnet_gpu.layers.products import Conv2D, Dense
-from nnet_gpu.layers.stateless import Flatten, ReLU
+from nnet_gpu.layers.activations import (
+    ELU,
+    GELU,
+    Elliott,
+    LeakyReLU,
+    LogSoftmax,
+    ReLU,
+    Sigmoid,
+    SiLU,
+    Softmax,
+    Softplus,
+    Tanh,
+)
+from nnet_gpu.layers.convolution import (
+    Conv1D,
+    Conv2D,
+    Conv3D,
+    ConvTranspose1D,
+    ConvTranspose2D,
+    ConvTranspose3D,
+)
+from nnet_gpu.layers.dense import Bilinear, Dense, Embedding, NoisyDense
+from nnet_gpu.layers.recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
+from nnet_gpu.layers.regularization import BatchNorm, Dropout, LayerNorm
+from nnet_gpu.layers.resampling import (
+    AvgPool1D,
+    AvgPool2D,
+    AvgPool3D,
+    GlobalAvgPool,
+    GlobalMaxPool,
+    MaxPool1D,
+    MaxPool2D,
+    MaxPool3D,
+    Upsampling,
+)
+from nnet_gpu.layers.structure import Add, Flatten, Reshape, Residual
 
-__all__ = ["Conv2D", "Dense", "Flatten", "ReLU"]
+__all__ = [
+    "ELU",
+    "GELU",
+    "GRU",
+    "LSTM",
+    "RNN",
+    "Add",
+    "AvgPool1D",
+    "AvgPool2D",
+    "AvgPool3D",
+    "BatchNorm",
+    "Bilinear",
+    "Conv1D",
+    "Conv2D",
+    "Conv3D",
+    "ConvTranspose1D",
+    "ConvTranspose2D",
+    "ConvTranspose3D",
+    "Dense",
+    "Dropout",
+    "Elliott",
+    "Embedding",
+    "Flatten",
+    "GRUCell",
+    "GlobalAvgPool",
+    "GlobalMaxPool",
+    "LSTMCell",
+    "LayerNorm",
+    "LeakyReLU",
+    "LogSoftmax",
+    "MaxPool1D",
+    "MaxPool2D",
+    "MaxPool3D",
+    "NoisyDense",
+    "RNNCell",
+    "ReLU",
+    "Reshape",
+    "Residual",
+    "SiLU",
+    "Sigmoid",
+    "Softmax",
+    "Softplus",
+    "Tanh",
+    "Upsampling",
+]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from nnet_gpu import device
+from nnet_gpu import device, tracing
 from nnet_gpu.autograd import Op, Tensor, as_tensor
 from nnet_gpu.device import Array
 from nnet_gpu.kernels import indexing as kernels
@@ -23,9 +23,12 @@ class Index(Op):
 
     def backward(self, grad: Array) -> Array:
         if any(map(device.is_array, self.key)):
-            size = math.prod(self.shape)
-            places = self.xp.arange(size).reshape(self.shape)[self.key]
-            return kernels.scatter_add(grad, places, size).reshape(self.shape)
+            # Axes past the key's reach are picked whole, so they go back as rows.
+            reach = _reach(self.key, len(self.shape))
+            size, width = math.prod(self.shape[:reach]), math.prod(self.shape[reach:])
+            places = self.xp.arange(size).reshape(self.shape[:reach])[self.key].reshape(-1)
+            rows = grad.reshape(len(places), width)
+            return kernels.scatter_add(rows, places, size).reshape(self.shape)
         x_grad = self.xp.zeros(self.shape, grad.dtype)
         x_grad[self.key] = grad
         return x_grad
@@ -74,12 +77,26 @@ def gather(x: Any, axis: int, index: Any) -> Tensor:
     return op(x.reshape(outer, x.shape[axis], inner)).reshape(picks.shape)
 
 
+def _reach(key: tuple[Any, ...], ndim: int) -> int:
+    if any(part is Ellipsis for part in key):
+        return ndim
+    masks = [part for part in key if getattr(part, "dtype", "") == "bool"]
+    counted = sum(part is not None and not isinstance(part, bool) for part in key)
+    return counted + sum(mask.ndim - 1 for mask in masks)
+
+
 def _is_basic(part: Any) -> bool:
     return part is None or part is Ellipsis or isinstance(part, int | np.integer | slice)
 
 
 def _as_indices(xp: ModuleType, value: Any, kinds: str) -> Array:
-    array = device.to_module(xp, value.data if isinstance(value, Tensor) else value)
+    if isinstance(value, Tensor):
+        array = value.data
+    else:
+        array = tracing.call("new tensor", None, device.to_module, xp, value, None)
+    array = device.to_module(xp, array)
+    if array.dtype == bool:  # CuPy counts a mask on the host, to learn the result's shape.
+        tracing.call("to host", value, lambda: None)
     if array.dtype.kind in kinds:
         return array
     if array.size == 0:
@@ -88,3 +105,15 @@ def _as_indices(xp: ModuleType, value: Any, kinds: str) -> Array:
         f"an index must hold integers, not {array.dtype}. "
         "Pass an integer array, or Tensor(values, dtype=int)."
     )
+
+
+def as_labels(x: Tensor, count: int) -> Tensor:
+    """Whole numbers below `count` as integers, for they may have come as a tensor of float32.
+
+    They are checked only on the CPU, since looking at them would make a GPU wait.
+    """
+    if not device.on_gpu(x.data):
+        values = np.asarray(x.data)
+        if len(wrong := values[(values < 0) | (values >= count) | (values != np.floor(values))]):
+            raise ValueError(f"expected whole numbers from 0 to {count - 1}, not {wrong[0]:g}.")
+    return x.astype(np.int64)

@@ -11,18 +11,20 @@ from nnet_gpu.device import Array
 from nnet_gpu.kernels import convolution
 from nnet_gpu.kernels import matmul as matmul_kernels
 from nnet_gpu.kernels.activations import relu_grad
-from nnet_gpu.kernels.geometry import Geometry, Padding, Sizes, slide
-from nnet_gpu.ops.elementwise import unbroadcast
+from nnet_gpu.kernels.geometry import Geometry, Padding, Sizes, slide, unslide
+from nnet_gpu.kernels.launcher import float_type
+from nnet_gpu.ops.activations import Activation, find_activation
+from nnet_gpu.ops.arithmetic import unbroadcast
 
 
 class Convolution(Op):
-    """y = activation(x ⋆ w + b), over any number of spatial axes. With none it is a dense layer.
+    """y = x ⋆ w + b, or its ReLU, over any number of spatial axes. With none it is dense.
 
     The bias and the ReLU belong to this op so that the product's kernel can apply them.
     """
 
-    def __init__(self, geometry: Geometry, activation: str | None) -> None:
-        self.geometry, self.relu = geometry, check_activation(activation) == "relu"
+    def __init__(self, geometry: Geometry, relu: bool) -> None:
+        self.geometry, self.relu = geometry, relu
 
     def forward(self, x: Array, weight: Array, bias: Array | None) -> Array:
         if bias is not None and bias.shape != weight.shape[:1]:
@@ -44,6 +46,26 @@ class Convolution(Op):
         return x_grad, weight_grad, bias_grad
 
 
+class TransposedConvolution(Op):
+    """A convolution run backwards: its forward pass is the other's input gradient, and so on."""
+
+    def __init__(self, geometry: Geometry) -> None:
+        self.geometry = geometry
+
+    def forward(self, x: Array, weight: Array) -> Array:
+        self.x, self.weight = x.astype(float_type(x, weight), copy=False), weight
+        return convolution.input_grad(self.x, weight, self.geometry)
+
+    def backward(self, grad: Array) -> tuple[Any, Any]:
+        x_grad = weight_grad = None
+        if self.needs_grad[1]:
+            branch = streams.fork(convolution.weight_grads, self.x, grad, self.geometry)
+            weight_grad, _ = branch.split()
+        if self.needs_grad[0]:
+            x_grad = convolution.forward(grad, self.weight, None, self.geometry, False)
+        return x_grad, weight_grad
+
+
 class Matmul(Op):
     """y = a b, for stacks of matrices that broadcast."""
 
@@ -59,53 +81,68 @@ class Matmul(Op):
         )
 
 
-def check_activation(activation: str | None) -> str | None:
-    if activation not in (None, "relu"):
-        raise ValueError(
-            f'activation must be "relu" or None, not {activation!r}. Apply any other afterwards.'
-        )
-    return activation
-
-
-def conv2d(
+def conv(
     x: Any,
     weight: Any,
     bias: Any = None,
     stride: Sizes = 1,
     padding: Padding = 0,
     dilation: Sizes = 1,
-    activation: str | None = None,
+    activation: Activation = None,
 ) -> Tensor:
-    """y[n, i, j, f] = b[f] + Σ x[n, i·stride + u·dilation, j·stride + v·dilation, c] w[f, u, v, c]
+    """y[n, i, f] = b[f] + Σ x[n, i · stride + t · dilation, c] w[f, t, c], over taps t, channels c
 
-    x: (batch, height, width, channels), padded with zeros; weight: (filters, height, width,
-    channels). `padding` is a number, one for each axis, a (before, after) pair for each axis,
-    "valid", or "same", which gives ⌈size / stride⌉ outputs and puts an odd zero at the end.
+    x: (batch, *size, channels), padded with zeros; weight: (filters, *kernel size, channels), with
+    one, two or three spatial axes. `padding` is a number, one for each axis, a (before, after) pair
+    for each axis, "valid", or "same", which gives ⌈size / stride⌉ outputs and puts an odd zero last.
     """
     x, weight = as_tensor(x), as_tensor(weight)
-    if x.ndim != 4 or weight.ndim != 4 or x.shape[3] != weight.shape[3]:
-        raise ValueError(
-            f"conv2d got images of shape {x.shape} and weights of shape {weight.shape}. It needs "
-            "(batch, height, width, channels) and (filters, height, width, channels), with the "
-            "same number of channels."
-        )
-    geometry = slide(x.shape[1:3], weight.shape[1:3], stride, padding, dilation)
-    return Convolution(geometry, activation)(x, weight, bias)
+    _check_images(x, weight, channels=weight.shape[-1:])
+    geometry = slide(x.shape[1:-1], weight.shape[1:-1], stride, padding, dilation)
+    return _convolve(x, weight, bias, geometry, activation)
 
 
-def linear(x: Any, weight: Any, bias: Any = None, activation: str | None = None) -> Tensor:
+def conv_transpose(
+    x: Any,
+    weight: Any,
+    bias: Any = None,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    output_padding: Sizes = 0,
+    dilation: Sizes = 1,
+) -> Tensor:
+    """y[n, i · stride + t · dilation − padding, f] = b[f] + Σ x[n, i, c] w[c, t, f]
+
+    x: (batch, *size, channels); weight: (channels, *kernel size, filters). Each size becomes
+    (size − 1) · stride + dilation · (kernel size − 1) + 1 − 2 · padding + output_padding, or with
+    "same" padding size · stride.
+    """
+    x, weight = as_tensor(x), as_tensor(weight)
+    _check_images(x, weight, channels=weight.shape[:1])
+    geometry = unslide(x.shape[1:-1], weight.shape[1:-1], stride, padding, dilation, output_padding)
+    y = TransposedConvolution(geometry)(x, weight)
+    return y if bias is None else y + bias
+
+
+# The weights say how many spatial axes there are. These are the names that PyTorch has taught.
+conv1d = conv2d = conv3d = conv
+conv_transpose1d = conv_transpose2d = conv_transpose3d = conv_transpose
+
+
+def linear(x: Any, weight: Any, bias: Any = None, activation: Activation = None) -> Tensor:
     """y = x wᵀ + b, with x: (…, inputs) and weight: (outputs, inputs)."""
     x, weight = as_tensor(x), as_tensor(weight)
-    if weight.ndim != 2 or x.shape[-1:] != weight.shape[1:]:
+    if weight.ndim != 2:
+        raise ValueError(f"weights must have shape (outputs, inputs), not {weight.shape}.")
+    if x.shape[-1:] != weight.shape[1:]:
         raise ValueError(
-            f"a dense product got an input of shape {x.shape} and weights of shape {weight.shape}. "
-            "It needs (…, inputs) and (outputs, inputs), with the same number of inputs."
+            f"weights of shape {weight.shape} expect an input of shape (…, {weight.shape[1]}), "
+            f"not {x.shape}."
         )
-    product = Convolution((), activation)
     if x.ndim == 2:
-        return product(x, weight, bias)
+        return _convolve(x, weight, bias, (), activation)
     rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
-    return product(rows, weight, bias).reshape((*x.shape[:-1], len(weight)))
+    return _convolve(rows, weight, bias, (), activation).reshape((*x.shape[:-1], len(weight)))
 
 
 def matmul(a: Any, b: Any) -> Tensor:
@@ -121,3 +158,22 @@ def matmul(a: Any, b: Any) -> Tensor:
     if a.ndim == 1:
         return matmul(a[np.newaxis], b)[..., 0, :]
     return Matmul()(a, b)
+
+
+def _convolve(
+    x: Tensor, weight: Tensor, bias: Any, geometry: Geometry, after: Activation
+) -> Tensor:
+    fused = after == "relu"
+    y = Convolution(geometry, relu=fused)(x, weight, bias)
+    return y if fused else find_activation(after)(y)
+
+
+def _check_images(x: Tensor, weight: Tensor, channels: tuple[int, ...]) -> None:
+    if not 3 <= weight.ndim <= 5:
+        raise ValueError(f"weights need one to three spatial axes, but have shape {weight.shape}.")
+    if x.ndim != weight.ndim or x.shape[-1:] != channels:
+        axes = ["length", "height, width", "depth, height, width"][weight.ndim - 3]
+        raise ValueError(
+            f"weights of shape {weight.shape} expect an input of shape "
+            f"(batch, {axes}, {channels[0]}), with the channels last, not {x.shape}."
+        )

@@ -4,8 +4,10 @@ from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from nnet_gpu.autograd import Axes, Op, Tensor, as_tensor
+from nnet_gpu.autograd import Op, Tensor, as_tensor
 from nnet_gpu.device import Array
+from nnet_gpu.operators import Axes
+from nnet_gpu.ops.pointwise import sqrt
 
 
 class Reduction(Op):
@@ -43,14 +45,49 @@ class Max(Reduction):
         return share * self.with_axes(grad, self.x.shape)
 
 
+class LogSumExp(Reduction):
+    """y = ln Σ eˣ, with the greatest x taken out first so that nothing overflows."""
+
+    def forward(self, x: Array) -> Array:
+        top = x.max(axis=self.axis, keepdims=True)
+        top = self.xp.where(self.xp.isfinite(top), top, self.xp.zeros_like(top))
+        self.powers = self.xp.exp(x - top)
+        self.total = self.powers.sum(axis=self.axis, keepdims=True)
+        y = self.xp.log(self.total) + top
+        return y if self.keepdims else y.squeeze(self.axis)
+
+    def backward(self, grad: Array) -> Array:
+        return self.with_axes(grad, self.powers.shape) * self.powers / self.total
+
+
 def sum(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """Σ x"""
     return Sum(axis, keepdims)(x)
 
 
 def mean(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """Σ x / n"""
     x = as_tensor(x)
     total = sum(x, axis, keepdims)
     return total / (x.size // total.size) if total.size else total
+
+
+def var(x: Any, axis: Axes = None, keepdims: bool = False, ddof: int = 0) -> Tensor:
+    """Σ (x − mean x)² / (n − ddof)"""
+    x = as_tensor(x)
+    deviation = x - mean(x, axis, keepdims=True)
+    total = sum(deviation * deviation, axis, keepdims)
+    return total / (x.size // total.size - ddof) if total.size else total
+
+
+def std(x: Any, axis: Axes = None, keepdims: bool = False, ddof: int = 0) -> Tensor:
+    """√var(x)"""
+    return sqrt(var(x, axis, keepdims, ddof))
+
+
+def logsumexp(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """ln Σ eˣ, without overflow."""
+    return LogSumExp(axis, keepdims)(x)
 
 
 def max(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
@@ -66,3 +103,8 @@ def min(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
 def argmax(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:
     """The index of the first greatest element, as integers with no gradient."""
     return Tensor.wrap(as_tensor(x).data.argmax(axis=axis, keepdims=keepdims))
+
+
+def argmin(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """The index of the first least element, as integers with no gradient."""
+    return Tensor.wrap(as_tensor(x).data.argmin(axis=axis, keepdims=keepdims))

@@ -2,32 +2,60 @@
 
 import math
 from collections.abc import Iterable
+from typing import Any, TypedDict
 
 import numpy as np
 
 from nnet_gpu import device, state, streams
 from nnet_gpu.autograd import Tensor, to_numpy
 from nnet_gpu.kernels import optimizers as kernels
+from nnet_gpu.kernels.formula import Value
+from nnet_gpu.kernels.optimizers import Step
+from nnet_gpu.optim.schedules import Schedule
 from nnet_gpu.variables import Buffer, Parameter
+
+
+class Options(TypedDict, total=False):
+    """What every optimizer takes."""
+
+    schedule: Schedule | None
+    max_grad_norm: float | None
+    max_grad_value: float | None
 
 
 class Optimizer:
     """Trains parameters that it has laid side by side, so that two kernels update them all.
 
     Each gradient is first clipped to ±`max_grad_value`; then all are scaled together to a norm of
-    at most `max_grad_norm`. A parameter with no gradient counts as having one of zero.
+    at most `max_grad_norm`. A parameter with no gradient counts as having one of zero. `schedule`
+    gives a factor on `lr` from the number of steps taken so far.
+
+    A subclass says how many `moments` it keeps for each weight, and writes `rule`.
     """
+
+    moments: int = 0
+    uses_layer_norm: bool = False
+
+    def rule(self, weight: Value, grad: Value, moments: Any, step: Step) -> Value:
+        """The new weight. Read and assign `moments[i]`, which start at zero.
+
+        On the CPU the values are arrays. For a GPU they are symbols, and what is done to them
+        becomes the kernel. So use arithmetic and the functions of `optim.formula`, and no `if`
+        on a value.
+        """
+        raise NotImplementedError(f"{type(self).__name__} needs a rule method.")
 
     def __init__(
         self,
         parameters: Iterable[Parameter],
         lr: float,
-        rule: kernels.Rule,
-        max_grad_norm: float | None,
-        max_grad_value: float | None,
+        *,
+        schedule: Schedule | None = None,
+        max_grad_norm: float | None = None,
+        max_grad_value: float | None = None,
     ) -> None:
         self.parameters = _trainable(parameters)
-        self._rule = rule
+        self._schedule = schedule
         self._max_norm = _limit("max_grad_norm", max_grad_norm)
         self._max_value = _limit("max_grad_value", max_grad_value)
         first = self.parameters[0].data
@@ -41,7 +69,7 @@ class Optimizer:
         ]
         self._move_parameters_in()
         # On the device, so that a graph sees them change.
-        self._moments = Buffer(xp.zeros((rule.moments, size), dtype))
+        self._moments = Buffer(xp.zeros((self.moments, size), dtype))
         self._steps = Buffer(0, np.int64)
         self._lr = Buffer(0, dtype)
         self.lr = lr
@@ -52,9 +80,12 @@ class Optimizer:
 
     @lr.setter
     def lr(self, value: float) -> None:
-        if not 0 <= value < math.inf:
-            raise ValueError(f"lr must be 0 or more, not {value}.")
-        self._lr.assign(value)
+        self._lr.assign(not_negative("lr", value))
+
+    @property
+    def scheduled_lr(self) -> float:
+        """The rate that the next step will use."""
+        return self.lr * (self._schedule(float(self._steps.item())) if self._schedule else 1)
 
     def minimize(self, loss: Tensor) -> None:
         """One step down the gradient of `loss`."""
@@ -77,7 +108,8 @@ class Optimizer:
             squares,
             self._steps.data,
             self._lr.data,
-            self._rule,
+            self._layer_norms() if self.uses_layer_norm else None,
+            self._scheduled_rule,
             self._max_norm,
         )
         self.zero_grad()
@@ -91,6 +123,18 @@ class Optimizer:
 
     def set_state(self, values: state.State) -> None:
         state.assign(self._buffers(), values, type(self).__name__)
+
+    def _scheduled_rule(self, weight: Value, grad: Value, moments: Any, step: Step) -> Value:
+        if self._schedule:
+            step = step._replace(lr=step.lr * self._schedule(step.number - 1))
+        return self.rule(weight, grad, moments, step)
+
+    def _layer_norms(self) -> device.Array:
+        xp = device.module_of(self._grads)
+        squares, norms = self._grads * self._grads, xp.zeros_like(self._grads)
+        for place in self._places:
+            norms[place] = xp.sqrt(squares[place].sum())
+        return norms
 
     def _buffers(self) -> dict[str, Buffer]:
         return {"moments": self._moments, "steps": self._steps, "lr": self._lr}
@@ -127,3 +171,25 @@ def _limit(name: str, value: float | None) -> float:
     if value is not None and not value > 0:
         raise ValueError(f"{name} must be above 0, or None for no clipping, not {value}.")
     return math.inf if value is None else float(value)
+
+
+def fraction(name: str, value: float) -> float:
+    if not 0 <= value < 1:
+        raise ValueError(f"{name} must be at least 0 and below 1, not {value}.")
+    return float(value)
+
+
+def positive(name: str, value: float) -> float:
+    if not value > 0:
+        raise ValueError(f"{name} must be above 0, not {value}.")
+    return float(value)
+
+
+def not_negative(name: str, value: float) -> float:
+    if not 0 <= value < math.inf:
+        raise ValueError(f"{name} must be 0 or more, not {value}.")
+    return float(value)
+
+
+def average(old: Value, new: Value, decay: float) -> Value:
+    return decay * old + (1 - decay) * new

@@ -82,9 +82,9 @@ class ndarray:
     def __getattr__(self, name):
         if name in ("shape", "ndim", "size", "dtype", "itemsize", "nbytes", "flags"):
             return getattr(self.values, name)
-        if name in ("sum", "max", "min", "mean", "argmax", "copy"):
+        if name in ("sum", "max", "min", "mean", "argmax", "argmin", "any", "all", "copy"):
             return functools.partial(computed(getattr(np.ndarray, name)), self)
-        if name in ("transpose", "swapaxes", "view"):
+        if name in ("transpose", "swapaxes", "squeeze", "view"):
             return functools.partial(viewed(getattr(np.ndarray, name)), self)
         raise AttributeError(name)
 
@@ -163,7 +163,7 @@ def _reflected(function):
     return lambda self, other: computed(function)(other, self)
 
 
-for _name in ["add", "sub", "mul", "truediv", "pow", "and", "rshift", "eq", "le", "ge", "lt", "gt"]:
+for _name in "add sub mul truediv mod pow and or rshift eq ne le ge lt gt".split():  # noqa: SIM905
     _function = getattr(operator, f"__{_name}__")
     setattr(ndarray, f"__{_name}__", computed(_function))
     setattr(ndarray, f"__r{_name}__", _reflected(_function))

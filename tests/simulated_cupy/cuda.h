@@ -26,10 +26,10 @@ inline unsigned to_tf32(float value) {
   __builtin_memcpy(&bits, &value, 4);
   return value != value ? 0x7fffe000u : (bits + 0x1000) & ~0x1fffu;
 }
-inline float sqrt(float x) { return __builtin_sqrtf(x); }
-inline double sqrt(double x) { return __builtin_sqrt(x); }
-inline float expm1(float x) { return __builtin_expm1f(x); }
-inline double expm1(double x) { return __builtin_expm1(x); }
+#define MATH(name)                                                            \
+  template <class... Rest> float name(float x, Rest... rest) { return __builtin_##name##f(x, rest...); } \
+  template <class... Rest> double name(double x, Rest... rest) { return __builtin_##name(x, rest...); }
+MATH(cos) MATH(erf) MATH(exp) MATH(fabs) MATH(floor) MATH(log) MATH(log1p) MATH(pow) MATH(sqrt) MATH(tanh)
 
 template <int... I> struct Sequence {};
 template <int N, int... I> struct Count : Count<N - 1, N - 1, I...> {};

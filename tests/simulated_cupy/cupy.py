@@ -7,7 +7,10 @@ import numpy as np
 
 from tests.simulated_cupy import arrays, kernels, streams
 
-COMPUTED = "abs arange exp log maximum minimum ones ones_like sign sqrt where zeros".split()  # noqa: SIM905
+COMPUTED = """
+    abs arange concatenate cos exp expm1 floor full isfinite isnan log log1p maximum minimum ones
+    ones_like sign sin sqrt tanh where zeros zeros_like
+""".split()  # noqa: SIM905
 
 
 def make_modules(major, multiprocessors, free_bytes=8 * 10**9):
@@ -26,6 +29,7 @@ def make_modules(major, multiprocessors, free_bytes=8 * 10**9):
         get_default_memory_pool=lambda: SimpleNamespace(free_bytes=lambda: 0),
         cuda=SimpleNamespace(
             Stream=streams.Stream,
+            get_elapsed_time=lambda start, end: (end.time - start.time) * 1000,
             get_current_stream=streams.get_current_stream,
             Device=lambda index: SimpleNamespace(use=lambda: None),
             using_allocator=lambda allocator: contextlib.nullcontext(),

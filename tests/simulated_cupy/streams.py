@@ -1,5 +1,6 @@
 """Streams, events and graphs. Outside a capture, all work runs at once."""
 
+import time
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -49,6 +50,7 @@ def _overlap(these, those):
 class Event:
     graph: Graph | None
     after: frozenset
+    time: float = field(default_factory=time.perf_counter)
 
     def synchronize(self):
         refuse_in_capture("waiting for an event")

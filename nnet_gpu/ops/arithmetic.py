@@ -1,13 +1,8 @@
-"""Functions of each element alone. Those of two operands broadcast as NumPy does."""
+"""Functions of two operands, element by element. They broadcast as NumPy does."""
 
-import math
-from typing import Any
-
-import numpy as np
-
-from nnet_gpu.autograd import Op, Tensor
+from nnet_gpu.autograd import Op
 from nnet_gpu.device import Array
-from nnet_gpu.kernels.activations import relu_grad
+from nnet_gpu.kernels.launcher import float_type
 
 
 def unbroadcast(grad: Array, shape: tuple[int, ...]) -> Array:
@@ -32,7 +27,9 @@ class Binary(Op):
 
     def forward(self, a: Array, b: Array) -> Array:
         self.a, self.b = a, b
-        return self.value(a, b)
+        y = self.value(a, b)
+        # NumPy makes float64 of an integer and a fraction. Only a float64 operand should.
+        return y.astype(float_type(a, b), copy=False) if y.dtype.kind == "f" else y
 
     def backward(self, grad: Array) -> tuple[Array | None, Array | None]:
         return (
@@ -108,73 +105,27 @@ class Power(Binary):
         return grad * self.a**self.b * self.xp.log(self.a + (self.a == 0))
 
 
-class Exp(Op):
-    """y = eˣ"""
+class Maximum(Binary):
+    """y = max(a, b). In a tie, each gets half the gradient."""
 
-    def forward(self, x: Array) -> Array:
-        self.y = self.xp.exp(x)
-        return self.y
+    def value(self, a: Array, b: Array) -> Array:
+        return self.xp.maximum(a, b)
 
-    def backward(self, grad: Array) -> Array:
-        return grad * self.y
+    def a_grad(self, grad: Array) -> Array:
+        return grad * (self.a > self.b) + grad / 2 * (self.a == self.b)
 
-
-class Log(Op):
-    """y = ln x"""
-
-    def forward(self, x: Array) -> Array:
-        self.x = x
-        return self.xp.log(x)
-
-    def backward(self, grad: Array) -> Array:
-        return grad / self.x
+    def b_grad(self, grad: Array) -> Array:
+        return grad - self.a_grad(grad)
 
 
-class Sqrt(Op):
-    """y = √x"""
+class Minimum(Maximum):
+    """y = min(a, b). In a tie, each gets half the gradient."""
 
-    def forward(self, x: Array) -> Array:
-        self.y = self.xp.sqrt(x)
-        return self.y
+    def value(self, a: Array, b: Array) -> Array:
+        return self.xp.minimum(a, b)
 
-    def backward(self, grad: Array) -> Array:
-        return grad / (2 * self.y)
-
-
-class Abs(Op):
-    """y = |x|"""
-
-    def forward(self, x: Array) -> Array:
-        self.x = x
-        return self.xp.abs(x)
-
-    def backward(self, grad: Array) -> Array:
-        return grad * self.xp.sign(self.x)
-
-
-class Relu(Op):
-    """y = max(x, 0). NaN stays NaN, so that a run that has diverged shows it."""
-
-    def forward(self, x: Array) -> Array:
-        self.y = self.xp.maximum(x, 0)
-        return self.y
-
-    def backward(self, grad: Array) -> Array:
-        return relu_grad(grad, self.y)
-
-
-class Clamp(Op):
-    """y = min(max(x, low), high). The gradient passes between the bounds and on them."""
-
-    def __init__(self, low: float, high: float) -> None:
-        self.low, self.high = low, high
-
-    def forward(self, x: Array) -> Array:
-        self.x = x
-        return self.xp.minimum(self.xp.maximum(x, self.low), self.high)
-
-    def backward(self, grad: Array) -> Array:
-        return self.xp.where((self.x >= self.low) & (self.x <= self.high), grad, np.float32(0))
+    def a_grad(self, grad: Array) -> Array:
+        return grad - super().a_grad(grad)
 
 
 add = Add()
@@ -182,16 +133,5 @@ subtract = Subtract()
 multiply = Multiply()
 divide = Divide()
 power = Power()
-exp = Exp()
-log = Log()
-sqrt = Sqrt()
-abs = Abs()
-relu = Relu()
-
-
-def clamp(x: Any, min: float | None = None, max: float | None = None) -> Tensor:
-    """`x`, held between two numbers. Either may be left out."""
-    low, high = -math.inf if min is None else float(min), math.inf if max is None else float(max)
-    if low > high:
-        raise ValueError(f"clamp got a min of {low} above its max of {high}. Swap them.")
-    return Clamp(low, high)(x)
+maximum = Maximum()
+minimum = Minimum()

@@ -1,0 +1,130 @@
+"""Supervised training, as `Sequential.compile` sets it up."""
+
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from rich.progress import track
+
+from nnet_gpu import losses, ops, optim
+from nnet_gpu.autograd import Tensor, as_tensor, no_grad
+from nnet_gpu.capturing import capture
+from nnet_gpu.device import Array
+from nnet_gpu.module import Module
+
+Measure = Callable[..., Tensor]
+"""(prediction, target) → one number."""
+
+
+def accuracy(prediction: Tensor, target: Tensor) -> Tensor:
+    """The share of right answers. With one output for each target, a logit above 0 means yes."""
+    if prediction.shape == target.shape and (prediction.ndim == 1 or prediction.shape[-1] == 1):
+        return ((prediction > 0) == (target > 0.5)).mean()
+    labels = target.argmax(axis=-1) if target.shape == prediction.shape else target
+    return (prediction.argmax(axis=-1) == labels).mean()
+
+
+def _accuracy_of_probabilities(prediction: Tensor, target: Tensor) -> Tensor:
+    return ((prediction > 0.5) == (target > 0.5)).mean()
+
+
+def _accuracy_of_logits(prediction: Tensor, target: Tensor) -> Tensor:
+    return ((prediction > 0) == (target > 0.5)).mean()
+
+
+LOSSES: dict[str, Measure] = {name: getattr(losses, name) for name in losses.__all__}
+OPTIMIZERS = {
+    name.lower(): value
+    for name, value in vars(optim).items()
+    if isinstance(value, type) and value is not optim.Optimizer
+}
+BINARY_ACCURACIES: dict[Measure, Measure] = {
+    losses.binary_cross_entropy: _accuracy_of_probabilities,
+    losses.binary_cross_entropy_with_logits: _accuracy_of_logits,
+}
+
+
+class Fitter:
+    """A model with its optimizer, loss and metrics. A batch is (x, y) or (x, y, sample weights)."""
+
+    def __init__(
+        self,
+        model: Module,
+        optimizer: str | optim.Optimizer,
+        loss: str | Measure,
+        metrics: Sequence[str | Measure],
+    ) -> None:
+        self.model = model
+        self.loss = _look_up("loss", loss, LOSSES)
+        if isinstance(optimizer, str):
+            optimizer = _look_up("optimizer", optimizer, OPTIMIZERS)(model.parameters())
+        if not isinstance(optimizer, optim.Optimizer):
+            raise TypeError("optimizer must be a name, or one like optim.Adam(model.parameters()).")
+        self.optimizer = optimizer
+        known = LOSSES | {"accuracy": BINARY_ACCURACIES.get(self.loss, accuracy)}
+        self.metrics = {
+            metric if isinstance(metric, str) else metric.__name__: _look_up(
+                "metric", metric, known
+            )
+            for metric in ([metrics] if isinstance(metrics, str) else metrics)
+        }
+
+    def train(self, batches: Iterable[Sequence[Array]], progress: str = "") -> dict[str, float]:
+        self.model.train()
+        if progress and sys.stdout.isatty():
+            batches = track(batches, progress, transient=True)
+        return self._averages(self._train_step, batches)
+
+    def evaluate(self, batches: Iterable[Sequence[Array]]) -> dict[str, float]:
+        with self.model.evaluating(), no_grad():
+            return self._averages(self._test_step, batches)
+
+    @capture
+    def _train_step(self, *batch: Array) -> Tensor:
+        loss, values = self._measure(*batch)
+        self.optimizer.minimize(loss)
+        return values
+
+    @capture
+    def _test_step(self, *batch: Array) -> Tensor:
+        return self._measure(*batch)[1]
+
+    def _measure(self, x: Array, y: Array, weights: Array | None = None) -> tuple[Tensor, Tensor]:
+        """The loss; and the loss and the metrics as one vector."""
+        prediction = self.model(in_dtype_of(self.model, x))
+        target = as_tensor(y).astype(prediction.dtype)
+        if prediction.shape == (*target.shape, 1):  # One output, and targets that are no column.
+            target = target[..., np.newaxis]
+        options = (
+            {} if weights is None else {"sample_weight": as_tensor(weights).astype(target.dtype)}
+        )
+        loss = self.loss(prediction, target, **options)
+        with no_grad():
+            values = [metric(prediction, target) for metric in self.metrics.values()]
+            return loss, ops.stack([loss, *values])
+
+    def _averages(
+        self, step: Callable[..., Tensor], batches: Iterable[Sequence[Array]]
+    ) -> dict[str, float]:
+        totals: Any = 0  # They stay on the device, so that it is waited for only at the end.
+        count = 0
+        for batch in batches:
+            totals = totals + step(*batch).astype(np.float64) * len(batch[0])
+            count += len(batch[0])
+        return dict(zip(["loss", *self.metrics], np.asarray(totals / count).tolist(), strict=True))
+
+
+def in_dtype_of(model: Module, x: Any) -> Tensor:
+    """Data is often float64 by accident, which would make every product many times slower."""
+    wide = any(parameter.dtype == np.float64 for parameter in model.parameters())
+    return Tensor(x, dtype=np.float64 if wide else np.float32)
+
+
+def _look_up(kind: str, wanted: Any, known: Mapping[str, Any]) -> Any:
+    if not isinstance(wanted, str):
+        return wanted
+    name = wanted.strip().lower().replace("-", "_").replace(" ", "_")
+    if name not in known:
+        raise ValueError(f"there is no {kind} {wanted!r}. Use one of {', '.join(known)}.")
+    return known[name]

@@ -1,0 +1,103 @@
+"""Convolutions and their transposes. The classes of each differ only in their `rank`."""
+
+from typing import ClassVar
+
+from nnet_gpu.autograd import Tensor
+from nnet_gpu.init import Initializer
+from nnet_gpu.kernels.geometry import Padding, Sizes, for_each_axis
+from nnet_gpu.layers.weights import Affine
+from nnet_gpu.ops.activations import Activation, find_activation
+from nnet_gpu.ops.products import conv, conv_transpose
+
+
+class Conv(Affine):
+    """y[n, i, f] = activation(b[f] + Σ x[n, i · stride + t · dilation, c] W[f, t, c])
+
+    (batch, *size, channels) → (batch, *size′, filters), with W: (filters, *kernel size, channels)
+    and size′ = ⌊(size + 2 · padding − dilation · (kernel size − 1) − 1) / stride⌋ + 1.
+    """
+
+    rank: ClassVar[int]
+
+    def __init__(
+        self,
+        channels: int,
+        filters: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Padding = 0,
+        dilation: Sizes = 1,
+        *,
+        bias: bool = True,
+        activation: Activation = None,
+        init: Initializer | None = None,
+    ) -> None:
+        shape = (filters, *for_each_axis("kernel_size", kernel_size, self.rank), channels)
+        super().__init__(shape, filters if bias else 0, activation, init)
+        self.stride, self.padding, self.dilation = stride, padding, dilation
+
+    def forward(self, x: Tensor) -> Tensor:
+        sliding = self.stride, self.padding, self.dilation
+        return conv(x, self.weight, self.bias, *sliding, self.activation)
+
+
+class ConvTranspose(Affine):
+    """y[n, i · stride + t · dilation − padding, f] = activation(b[f] + Σ x[n, i, c] W[c, t, f])
+
+    (batch, *size, channels) → (batch, *size′, filters), with W: (channels, *kernel size, filters)
+    and size′ = (size − 1) · stride + dilation · (kernel size − 1) + 1 − 2 padding + output_padding.
+    """
+
+    rank: ClassVar[int]
+
+    def __init__(
+        self,
+        channels: int,
+        filters: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Padding = 0,
+        output_padding: Sizes = 0,
+        dilation: Sizes = 1,
+        *,
+        bias: bool = True,
+        activation: Activation = None,
+        init: Initializer | None = None,
+    ) -> None:
+        shape = (channels, *for_each_axis("kernel_size", kernel_size, self.rank), filters)
+        super().__init__(shape, filters if bias else 0, activation, init)
+        self.sliding = stride, padding, output_padding, dilation
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = conv_transpose(x, self.weight, self.bias, *self.sliding)
+        return find_activation(self.activation)(y)
+
+
+class Conv1D(Conv):
+    __doc__ = Conv.__doc__
+    rank = 1
+
+
+class Conv2D(Conv):
+    __doc__ = Conv.__doc__
+    rank = 2
+
+
+class Conv3D(Conv):
+    __doc__ = Conv.__doc__
+    rank = 3
+
+
+class ConvTranspose1D(ConvTranspose):
+    __doc__ = ConvTranspose.__doc__
+    rank = 1
+
+
+class ConvTranspose2D(ConvTranspose):
+    __doc__ = ConvTranspose.__doc__
+    rank = 2
+
+
+class ConvTranspose3D(ConvTranspose):
+    __doc__ = ConvTranspose.__doc__
+    rank = 3

@@ -1,0 +1,115 @@
+"""Putting tensors together and taking them apart, as NumPy does."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from nnet_gpu import device
+from nnet_gpu.autograd import Op, Tensor, as_tensor
+from nnet_gpu.device import Array
+from nnet_gpu.kernels.launcher import float_type
+from nnet_gpu.ops.shapes import expand_dims
+
+
+class Concatenate(Op):
+    def __init__(self, axis: int) -> None:
+        self.axis = axis
+
+    def forward(self, *parts: Array) -> Array:
+        y = self.xp.concatenate(parts, self.axis)
+        self.cuts = list(itertools.accumulate((p.shape[self.axis] for p in parts), initial=0))
+        return y.astype(float_type(*parts), copy=False) if y.dtype.kind == "f" else y
+
+    def backward(self, grad: Array) -> list[Array]:
+        return [grad[_along(self.axis, slice(*ends))] for ends in itertools.pairwise(self.cuts)]
+
+
+class Pad(Op):
+    def __init__(self, widths: list[list[int]], value: float) -> None:
+        self.widths, self.value = widths, value
+
+    def forward(self, x: Array) -> Array:
+        sizes = list(zip(x.shape, self.widths, strict=True))
+        self.inside = tuple(slice(before, before + size) for size, (before, _) in sizes)
+        y = self.xp.full([size + sum(sides) for size, sides in sizes], self.value, x.dtype)
+        y[self.inside] = x
+        return y
+
+    def backward(self, grad: Array) -> Array:
+        return grad[self.inside]
+
+
+def concatenate(tensors: Iterable[Any], axis: int = 0) -> Tensor:
+    """End to end along an axis. The other sizes must agree."""
+    parts = [as_tensor(part) for part in tensors]
+    if not parts:
+        raise ValueError("there is nothing to join. Pass at least one tensor.")
+    return Concatenate(normalize_axis_index(axis, parts[0].ndim))(*parts)
+
+
+def stack(tensors: Iterable[Any], axis: int = 0) -> Tensor:
+    """Side by side along a new axis. The shapes must agree."""
+    return concatenate([expand_dims(part, axis) for part in tensors], axis)
+
+
+def split(x: Any, sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
+    """Into so many equal parts, or at these indices."""
+    x = as_tensor(x)
+    axis = normalize_axis_index(axis, x.ndim)
+    size = x.shape[axis]
+    if isinstance(sections, int | np.integer):
+        if sections < 1 or size % sections:
+            raise ValueError(f"an axis of {size} does not split into {sections} equal parts.")
+        sections = [size // sections * i for i in range(1, sections)]
+    cuts = [slice(cut).indices(size)[1] for cut in sections]
+    if cuts != sorted(cuts):
+        raise ValueError(f"the indices to split at must rise, and {list(sections)} do not.")
+    return _halve(x, cuts, axis)
+
+
+def _halve(x: Tensor, cuts: list[int], axis: int) -> list[Tensor]:
+    """A slice's gradient is as large as what it was cut from. Cutting n parts from the whole would
+    make n such gradients; cutting halves from halves makes log n.
+    """
+    if not cuts:
+        return [x]
+    middle = len(cuts) // 2
+    cut = cuts[middle]
+    left = _halve(x[_along(axis, slice(cut))], cuts[:middle], axis)
+    later_cuts = [later - cut for later in cuts[middle + 1 :]]
+    return left + _halve(x[_along(axis, slice(cut, None))], later_cuts, axis)
+
+
+def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: float = 0) -> Tensor:
+    """`pad_width` is a number, a (before, after) pair, or a pair for each axis.
+
+    `mode` is "constant", "edge", "reflect" or "wrap".
+    """
+    x = as_tensor(x)
+    widths = np.broadcast_to(pad_width, (x.ndim, 2))
+    if widths.dtype.kind not in "iu" or (widths < 0).any():
+        raise ValueError(f"pad_width must be whole numbers of 0 or more, not {pad_width}.")
+    if mode == "constant":
+        return Pad(widths.tolist(), constant_values)(x)
+    if mode not in ("edge", "reflect", "wrap"):
+        raise ValueError(f"mode must be constant, edge, reflect or wrap, not {mode!r}.")
+    xp = device.module_of(x.data)
+    for axis, (before, after) in enumerate(widths.tolist()):
+        if before or after:
+            last = x.shape[axis] - 1
+            places = xp.arange(-before, last + 1 + after)
+            if mode == "wrap":
+                places = places % (last + 1)
+            elif mode == "reflect" and last:
+                places = last - xp.abs(places % (2 * last) - last)
+            else:
+                places = xp.minimum(xp.maximum(places, 0), last)
+            x = x[_along(axis, Tensor.wrap(places))]
+    return x
+
+
+def _along(axis: int, key: Any) -> tuple[Any, ...]:
+    return (*[slice(None)] * axis, key)

@@ -1,0 +1,62 @@
+"""The one place where tools watch the engine work. With no tool at work it costs a lookup."""
+
+import contextlib
+import functools
+import linecache
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
+from types import FrameType
+from typing import Any, Literal
+
+Event = Literal["module", "forward", "backward", "kernel", "new tensor", "to host"]
+
+Observer = Callable[[Event, Any, tuple[Any, ...], Callable[[], Any]], Any]
+"""Called as observer(event, subject, arguments, run). It must call `run` and return the result."""
+
+observers: ContextVar[tuple[Observer, ...]] = ContextVar("observers", default=())
+
+
+@contextlib.contextmanager
+def observing(observer: Observer) -> Iterator[None]:
+    token = observers.set((*observers.get(), observer))
+    try:
+        yield
+    finally:
+        observers.reset(token)
+
+
+def call(event: Event, subject: Any, function: Callable[..., Any], *arguments: Any) -> Any:
+    """function(*arguments), in sight of the observers."""
+    if not observers.get():
+        return function(*arguments)
+    run = functools.partial(function, *arguments)
+    for observer in observers.get():
+        run = functools.partial(observer, event, subject, arguments, run)
+    return run()
+
+
+def is_library(frame: FrameType) -> bool:
+    owner = frame.f_globals.get("__name__", "")
+    return owner.partition(".")[0] in ("nnet_gpu", "numpy", "contextlib") or "cupy" in owner
+
+
+def callers() -> Iterator[FrameType]:
+    """The frames on the stack, innermost first."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def users_line(frames: Iterable[tuple[FrameType, int]] | None = None) -> str:
+    """The first of these lines, by default the callers', that is not the engine's own."""
+    for frame, number in frames or ((frame, frame.f_lineno) for frame in callers()):
+        if not is_library(frame):
+            return describe_line(frame.f_code.co_filename, number)
+    return ""
+
+
+def describe_line(path: str, number: int) -> str:
+    text = linecache.getline(path, number).strip()
+    return f"{path}, line {number}" + (f" (`{text}`)" if text else "")
