@@ -18,13 +18,13 @@ from agents.training import evaluation, loop
 from agents.training.callbacks import Callback
 from envs.task import Task
 from envs.vector import VectorEnv
-from nnet_gpu import device, state
+from nnet_gpu import device, random, state
 
 
 class Stream(enum.IntEnum):
     """Each use of chance has numbers of its own, so that none disturbs another."""
 
-    WEIGHTS = enum.auto()
+    NETWORKS = enum.auto()  # Their first weights, and then any noise of theirs.
     ENVS = enum.auto()
     EXPLORATION = enum.auto()
     REPLAY = enum.auto()
@@ -45,6 +45,8 @@ class Agent(abc.ABC):
             # Idle BLAS threads spin, and would take cores from the emulators.
             threads=config.threads or (min(max(cores() // 2, 1), 4) if task.has_images else 1),
         )
+        with device.using(place):
+            self._generator = random.Generator(self._seed_for(Stream.NETWORKS))
         self.steps = 0
         self._goal = 0
         self._envs: VectorEnv | None = None
@@ -77,8 +79,14 @@ class Agent(abc.ABC):
             return []
         seed = self.config.seed if seed is None else seed
         count = min(episodes, evaluation.MOST_ENVS)
-        envs = self.task.start(count, (seed, Stream.EVALUATION_ENVS), self.config.workers)
-        with self._computing(), contextlib.closing(envs):
+        envs = self.task.start(
+            count, (seed, Stream.EVALUATION_ENVS), self.config.workers, evaluation.MOST_STEPS
+        )
+        with (
+            self._computing(),
+            contextlib.closing(envs),
+            random.drawing_from(random.Generator(seed)),
+        ):
             rng = np.random.default_rng((seed, Stream.EVALUATION))
             policy = self._evaluation_policy(rng, envs.receive()["frame"])
             return evaluation.play(envs, count, policy, episodes)
@@ -116,7 +124,11 @@ class Agent(abc.ABC):
 
     @contextlib.contextmanager
     def _computing(self) -> Iterator[None]:
-        with device.using(self.device), _blas().limit(limits=self.config.threads):
+        with (
+            device.using(self.device),
+            random.drawing_from(self._generator),
+            _blas().limit(limits=self.config.threads),
+        ):
             yield
 
     def _start_envs(self) -> VectorEnv:

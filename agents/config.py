@@ -58,7 +58,7 @@ class DQNConfig(AgentConfig):
     optimizer: Literal["adam", "rmsprop", "sgd"] = setting(
         "adam", "rmsprop is DeepMind's: centred, decay 0.95, epsilon inside the root"
     )
-    learning_rate: float = setting(2.5e-4, "the optimizer's step size", above=0)
+    learning_rate: float = setting(2.5e-4, "the optimizer's step size", above=0, also=("lr",))
     optimizer_eps: float = setting(1e-6, "epsilon of adam and rmsprop", above=0)
     max_grad_norm: float = setting(10.0, "clip the gradient's global norm; 0 for never", least=0)
     max_grad_value: float = setting(0.0, "clip each value of the gradient; 0 for never", least=0)

@@ -11,12 +11,14 @@ from agents import networks, presets, settings
 from agents.actor import Actor
 from agents.agent import Agent, Stream
 from agents.config import DQNConfig
+from agents.custom_model import CustomModel, ModelSource, explain
 from agents.exploration import EpsilonSchedule
+from agents.q_function import QFunction
 from agents.training.evaluation import Policy
 from agents.training.loop import crossings
 from agents.update_rules import move_towards, td_targets, value_of
 from envs.task import EnvSource
-from nnet_gpu import device, losses, optim, random, state, streams
+from nnet_gpu import device, losses, optim, state, streams, testing
 from replay import Batch, Layout, Replay, kernels
 from replay.buffer import Draw
 
@@ -26,16 +28,21 @@ SCALES = {"background": 1 / 64, "unit": 1 / 255, "none": 1.0}
 class DQN(Agent):
     """Q(s, a) is regressed to r + γ maxₐ′ Q_target(s′, a′), on transitions drawn from replay.
 
-    `env` is a game's name, a Gymnasium id, or a function that makes an environment. `model` is a
-    function from the observations' shape to a torso of your own. The other keywords are the fields
-    of `DQNConfig`.
+    `env` is a game's name, a Gymnasium id, or a function that makes an environment. `model` builds
+    a torso of your own from the observations' shape; it is checked before training unless `check`
+    is False. The other keywords are the fields of `DQNConfig`.
     """
 
     name = "dqn"
     config: DQNConfig
 
     def __init__(
-        self, env: EnvSource = "pong", *, model: networks.Build | None = None, **given: Any
+        self,
+        env: EnvSource = "pong",
+        *,
+        model: ModelSource | None = None,
+        check: bool = True,
+        **given: Any,
     ) -> None:
         given = settings.read(DQNConfig, given)
         place = device.find(given["device"]) if "device" in given else device.current()
@@ -47,7 +54,8 @@ class DQN(Agent):
                 f"{task.action_space}. Use one with a Discrete action space."
             )
         self._actions, self._first_action = int(task.action_space.n), int(task.action_space.start)
-        self._custom_model = model is not None
+        self.custom_model = None if model is None else CustomModel(model)
+        self._needs_check = check and model is not None
         self._schedule = _epsilon_schedule(config)
         self._rng = np.random.default_rng(self._seed_for(Stream.EXPLORATION))
         self.updates = 0
@@ -62,11 +70,12 @@ class DQN(Agent):
             config.n_step,
         )
         with self._computing():
-            self.online = self._build_network(model)
-            self.target = copy.deepcopy(self.online).eval() if config.target_sync else self.online
+            self.online = self._build_network()
+            self.target = self._build_target() if config.target_sync else self.online
             self.optimizer = _optimizer(config, self.online.parameters())
             self._background = nn.Buffer(np.zeros(task.frame_shape, np.float32))
-        self._scaling = kernels.Scaling(self._background.data, SCALES[config.input_scaling])
+        scaling = kernels.Scaling(self._background.data, SCALES[config.input_scaling])
+        self._q = QFunction(self.online, scaling, task.input_shape)
 
     # The algorithm.
 
@@ -76,15 +85,15 @@ class DQN(Agent):
 
     def _targets(self, batch: Batch) -> nn.Tensor:
         with nn.no_grad(), self.online.evaluating():
-            next_values = self.next_value(self._as_input(batch.next_observations))
+            next_values = self.next_value(self._q.as_input(batch.next_observations))
             return td_targets(batch.returns, batch.discounts, next_values)
 
     @nn.capture
     def _update(self, sent: Draw | None) -> nn.Tensor:
         config = self.config
-        batch = self.replay.sample(self._scaling, sent)
+        batch = self.replay.sample(self._q.scaling, sent)
         targets = streams.fork(self._targets, batch)
-        q = value_of(self.online(self._as_input(batch.observations)), batch.actions)
+        q = value_of(self.online(self._q.as_input(batch.observations)), batch.actions)
         if config.loss == "mse":
             loss = losses.mse(q, streams.join(targets), config.loss_reduction)
         else:
@@ -130,6 +139,8 @@ class DQN(Agent):
         self._prefill_left -= len(step)
 
     def _prepare(self) -> None:
+        if self._needs_check:
+            self.check()
         if self._replay is None:
             self._replay = Replay(
                 self.replay_layout,
@@ -141,7 +152,7 @@ class DQN(Agent):
 
     def _begin(self, frames: np.ndarray) -> None:
         self.replay.start(frames)
-        self._actor = Actor(self.task, self._q_of_frames, self._actions, frames, self._rng)
+        self._actor = Actor(self.task, self._q, self._actions, frames, self._rng)
 
     # Using it.
 
@@ -161,14 +172,29 @@ class DQN(Agent):
         frames, xp = self.task.frames_of(observation), self.device.xp
         with self._computing():
             slots = xp.arange(len(frames), dtype=np.int32)[np.newaxis]
-            return nn.to_numpy(self._q_of_frames(xp.asarray(frames), slots))[0]
+            return nn.to_numpy(self._q(xp.asarray(frames), slots))[0]
 
     def predict(self, observation: Any) -> int:
         return self._first_action + int(self.q_values(observation).argmax())
 
+    def check(self) -> None:
+        """Try the network out with `testing.check_module`. It trains nothing."""
+        space = copy.deepcopy(self.task.observation_space)
+        space.seed(0)
+        stacks = [np.moveaxis(self.task.frames_of(space.sample()), 0, -1) for _ in range(4)]
+        inputs = np.array(stacks, np.float32).reshape(-1, *self.task.input_shape)
+        # Within what real observations hold, which the bounds of a space often are not.
+        inputs = inputs.clip(1, 255) if self.task.has_images else inputs.clip(-5, 5)
+        if self.config.input_scaling == "background":
+            inputs -= inputs.mean()
+        with self._computing():
+            inputs *= self._q.scaling.scale
+            testing.check_module(self.online, inputs, rebuild=self._build_network)
+        self._needs_check = False
+
     def get_state(self) -> state.State:
         return super().get_state() | {
-            "custom_model": self._custom_model,
+            "custom_model": self.custom_model and self.custom_model.describe(),
             "updates": self.updates,
             "network": self.online.get_state(),
             "background": nn.to_numpy(self._background),
@@ -183,22 +209,30 @@ class DQN(Agent):
         self.updates = values["updates"]
 
     def _evaluation_policy(self, rng: np.random.Generator, frames: np.ndarray) -> Policy:
-        actor = Actor(self.task, self._q_of_frames, self._actions, frames, rng)
+        actor = Actor(self.task, self._q, self._actions, frames, rng)
         return Policy(lambda: actor.act(self.config.eval_epsilon), actor.see)
 
-    def _q_of_frames(self, frames: nn.Array, slots: nn.Array) -> nn.Tensor:
-        observations = nn.Tensor.wrap(kernels.stack(frames, slots, self._scaling))
-        with nn.no_grad(), self.online.evaluating():
-            return self.online(self._as_input(observations))
-
-    def _as_input(self, stacks: nn.Tensor) -> nn.Tensor:
-        return stacks.reshape(len(stacks), *self.task.input_shape)
-
-    def _build_network(self, model: networks.Build | None) -> networks.QNetwork:
+    def _build_network(self) -> networks.QNetwork:
         shape, start = self.task.input_shape, networks.INITIALIZERS[self.config.weight_init]
-        with random.drawing_from(random.Generator(self._seed_for(Stream.WEIGHTS))):
-            torso = model(shape) if model else networks.TORSOS[self.config.network](shape, start)
+        if self.custom_model is None:
+            torso = networks.TORSOS[self.config.network](shape, start)
             return networks.QNetwork(torso, shape, self._actions, start)
+        torso = self.custom_model.build(shape)
+        try:
+            return networks.QNetwork(torso, shape, self._actions, start)
+        except Exception as error:
+            raise explain(error) from error
+
+    def _build_target(self) -> networks.QNetwork:
+        """Built, not copied: a copy of a lambda would still call the online network's layers."""
+        target = self._build_network().eval()
+        if set(target.variables().values()) & set(self.online.variables().values()):
+            raise ValueError(
+                "the model's function returned the same layers twice, so the target network would "
+                "be the online one. Make the layers inside the function."
+            )
+        target.set_state(self.online.get_state())
+        return target
 
 
 def _epsilon_schedule(config: DQNConfig) -> EpsilonSchedule:

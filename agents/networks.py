@@ -78,8 +78,6 @@ class QNetwork(nn.Module):
     """(batch, *observation shape) → (batch, actions)"""
 
     def __init__(self, torso: nn.Module, shape: Shape, actions: int, start: Initializer) -> None:
-        if not isinstance(torso, nn.Module):
-            raise TypeError(f"the function given as model must return an nn.Module, not {torso!r}.")
         self.torso = torso
         # Kaiming's scale makes up for a ReLU, and the head has none.
         start = init.fan_in_uniform if start is init.kaiming_uniform else start
@@ -90,10 +88,12 @@ class QNetwork(nn.Module):
 
 
 def _feature_count(torso: nn.Module, shape: Shape) -> int:
-    with nn.no_grad(), torso.evaluating():
-        features = torso(np.zeros((1, *shape), np.float32))
-    if features.ndim != 2:
+    with nn.no_grad(), torso.evaluating(), np.errstate(all="ignore"):
+        features = torso(np.zeros((2, *shape), np.float32))
+    if not isinstance(features, nn.Tensor) or features.ndim != 2 or len(features) != 2:
+        got = features.shape if isinstance(features, nn.Tensor) else f"a {type(features).__name__}"
         raise ValueError(
-            f"a torso must return (batch, features), not {features.shape}. End it with Flatten()."
+            f"{type(torso).__name__} returns {got} for a batch of 2, and a torso must return a "
+            "Tensor of shape (batch, features). End it with Flatten()."
         )
     return features.shape[1]

@@ -1,8 +1,11 @@
 """Whole recipes by name, each as its differences from the defaults in config.py."""
 
+import dataclasses
 from typing import Any
 
 from agents.config import DQNConfig
+from agents.settings import flag
+from envs.protocol import AtariProtocol
 from envs.task import EnvSource, Task
 
 _FAST = {"terminal_on_life_loss": True}
@@ -106,4 +109,21 @@ def resolve(
     if given.get("epsilon_schedule") == "constant" and "epsilon_start" in given:
         values["epsilon_end"] = given["epsilon_start"]  # Either flag may name the constant.
     config = DQNConfig(**values | given)
+    _refuse_idle_settings(config, DQNConfig(**values), task)
     return (Task(env, config) if task.game else task), config
+
+
+def _refuse_idle_settings(config: DQNConfig, preset: DQNConfig, task: Task) -> None:
+    """A setting that was changed, and would then do nothing, is a misunderstanding."""
+    needs = (
+        {} if task.game else {f.name: "an Atari game" for f in dataclasses.fields(AtariProtocol)}
+    )
+    if config.loss != "huber":
+        needs["max_td_error"] = "--loss huber"
+    if not config.target_sync:
+        needs["tau"] = "a --target-sync above 0"
+    if config.optimizer == "sgd":
+        needs["optimizer_eps"] = "adam or rmsprop"
+    for name, need in needs.items():
+        if getattr(config, name) != getattr(preset, name):
+            raise ValueError(f"{flag(name)} would do nothing here: it needs {need}.")

@@ -1,5 +1,6 @@
 """One preprocessed Atari game as a Gymnasium environment."""
 
+import dataclasses
 from typing import Any, SupportsFloat
 
 import gymnasium
@@ -18,6 +19,9 @@ def make(name: str, **protocol: Any) -> gymnasium.Env:
     """
     name = names.resolve(name)
     if name in names.games():
+        rules = [field.name for field in dataclasses.fields(AtariProtocol)]
+        if unknown := protocol.keys() - rules:
+            raise ValueError(f"there is no rule {min(unknown)}. Use {', '.join(rules)}.")
         return AtariEnv(name, AtariProtocol(**protocol))
     return gymnasium.make(name, **protocol)
 

@@ -28,6 +28,9 @@ class AtariProtocol:
     )
 
     def __post_init__(self) -> None:
+        for name in ("terminal_on_life_loss", "fire", "clip_rewards"):
+            if getattr(self, name) not in (True, False):
+                raise ValueError(f"{name} must be True or False, not {getattr(self, name)!r}.")
         least = {"frame_skip": 1, "frame_stack": 1, "noop_max": 0, "max_episode_frames": 0}
         for name, bound in least.items():
             if getattr(self, name) < bound:

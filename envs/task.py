@@ -7,6 +7,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.wrappers import TimeLimit
 
 from envs import names
 from envs.atari_env import AtariEnv
@@ -69,10 +70,20 @@ class Task:
         frame = as_frame(space, observation)
         return np.moveaxis(frame, -1, 0) if self.game else frame[np.newaxis]
 
-    def start(self, count: int, seed: tuple[int, ...], workers: int) -> VectorEnv:
+    def start(
+        self, count: int, seed: tuple[int, ...], workers: int, time_limit: int = 0
+    ) -> VectorEnv:
+        """`time_limit` applies to a Gymnasium env that has none of its own."""
         if self.game:
             return AtariPool(self.game, self.protocol, count, seed, workers)
-        return GymnasiumVector(self.make, count, seed)
+        return GymnasiumVector(lambda: _limited(self.make(), time_limit), count, seed)
+
+
+def _limited(env: gymnasium.Env, steps: int) -> gymnasium.Env:
+    inner = env
+    while isinstance(inner, gymnasium.Wrapper) and not isinstance(inner, TimeLimit):
+        inner = inner.env
+    return env if not steps or isinstance(inner, TimeLimit | AtariEnv) else TimeLimit(env, steps)
 
 
 def _make_gymnasium(name: str) -> gymnasium.Env:

@@ -9,7 +9,7 @@ from nnet_gpu.random import seed
 from nnet_gpu.sequential import Sequential
 from nnet_gpu.variables import Buffer, Parameter
 
-from nnet_gpu import init, layers, losses, ops, optim  # isort: skip
+from nnet_gpu import debug, init, kernels, layers, losses, ops, optim, testing  # isort: skip
 
 __all__ = [
     "Array",
@@ -24,7 +24,9 @@ __all__ = [
     "Sequential",
     "Tensor",
     "capture",
+    "debug",
     "init",
+    "kernels",
     "layers",
     "losses",
     "no_grad",
@@ -32,5 +34,6 @@ __all__ = [
     "optim",
     "seed",
     "set_device",
+    "testing",
     "to_numpy",
 ]

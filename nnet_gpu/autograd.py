@@ -23,7 +23,7 @@ from nnet_gpu.device import Array
 from nnet_gpu.operators import Operators
 
 grad_enabled = ContextVar("grad_enabled", default=True)
-_clock = itertools.count(1)
+clock = itertools.count(1)
 
 
 @contextlib.contextmanager
@@ -70,7 +70,7 @@ class Op:
         arrays = [x.data if isinstance(x, Tensor) else x for x in inputs]
         output = Tensor.wrap(tracing.call("forward", op, op.forward, *arrays))
         if any(op.needs_grad):
-            op._inputs, op._time = inputs, next(_clock)
+            op._inputs, op._time = inputs, next(clock)
             output.op, output.requires_grad = op, True
         return output
 
@@ -141,6 +141,12 @@ def _run_backward(op: Op, grad: Array) -> list[tuple[Tensor, Any]]:
             f"an earlier backward pass went through this {name} and freed it. "
             "Add the losses up and call backward once, or run the forward pass again."
         )
+    for x in inputs:
+        if getattr(x, "changed_at", 0) > op._time and any(x.data is v for v in vars(op).values()):
+            raise RuntimeError(
+                f"a {type(x).__name__} that this {name} needs has changed since the forward pass. "
+                "Call backward before the optimizer's step or the assign, or run forward again."
+            )
     result = tracing.call("backward", op, op.backward, grad)
     grads = result if isinstance(result, tuple | list) else [result]
     if len(grads) != len(inputs):

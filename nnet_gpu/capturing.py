@@ -15,6 +15,7 @@ import copy
 import functools
 import gc
 import traceback
+import types
 import warnings
 import weakref
 from collections.abc import Callable, Hashable, Iterator
@@ -53,29 +54,26 @@ def capture(function: Callable[..., Any] | None = None, *, strict: bool = False)
 
 
 class Captured:
-    def __init__(self, function: Callable[..., Any], strict: bool) -> None:
+    def __init__(self, function: Callable[..., Any], strict: bool, is_method: bool = False) -> None:
         functools.update_wrapper(self, function, updated=())
-        self.function, self.strict = function, strict
+        self.function, self.strict, self.is_method = function, strict, is_method
         self.graphs: dict[Hashable, Graph | None] = {}
         self.modules: weakref.WeakSet[module.Module] = weakref.WeakSet()
         self.moves = Variable.moves
         self.given_up = False
 
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.attribute = name
-
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         """As a method: each object gets graphs of its own, which go when it goes."""
         if instance is None:
             return self
-        bound = Captured(self.function.__get__(instance), self.strict)
-        if getattr(type(instance), self.attribute) is self:  # Not when reached through super().
-            vars(instance)[self.attribute] = bound
-        return bound
+        name = f"_captured_{self.function.__qualname__}"
+        if name not in vars(instance):
+            vars(instance)[name] = Captured(self.function, self.strict, is_method=True)
+        return types.MethodType(vars(instance)[name], instance)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Captured":
         """A copy of an object must not replay the addresses of the original."""
-        return Captured(copy.deepcopy(self.function, memo), self.strict)
+        return Captured(copy.deepcopy(self.function, memo), self.strict, self.is_method)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if module.called.get() is not None:  # Inside another captured function, as part of it.
@@ -97,7 +95,9 @@ class Captured:
 
     def _key(self, arguments: Any) -> Hashable:
         modes = frozenset((id(each), each.training) for each in self.modules)
-        return signature(arguments), modes, grad_enabled.get(), random.default_generator()
+        args, kwargs = arguments
+        args = args[1:] if self.is_method else args  # Holding the object would keep it alive.
+        return signature((args, kwargs)), modes, grad_enabled.get(), random.default_generator()
 
     def _meet(self, arguments: Any) -> Any:
         if len(self.graphs) == MOST_GRAPHS:
@@ -135,10 +135,12 @@ class Captured:
         return graph.replay(arguments)
 
     def _prove(self, graph: "Graph", arguments: Any) -> Any:
+        gpu = device.current()
         state = [
-            variable.data for variable in Variable.alive.values() if device.on_gpu(variable.data)
+            variable.data
+            for variable in Variable.alive.values()
+            if isinstance(variable.data, gpu.xp.ndarray) and variable.data.device.id == gpu.index
         ]
-        state = [array for array in state if array.device.id == device.current().index]
         before = map_arrays(_copy, state)
         result = self._run(arguments)
         after = map_arrays(_copy, state)

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import importlib.metadata
 import platform
 import re
 import shlex
@@ -90,23 +91,20 @@ def find(name: str) -> Device:
     if spelled == "cpu":
         return CPU
     if spelled == "auto":
-        return CPU if why_no_gpu() else gpu(0)
+        return CPU if why_no_gpu(0) else gpu(0)
     match = re.fullmatch(r"(?:cuda|gpu)(?::(\d+))?", spelled)
     if not match:
         raise DeviceError(f"unknown device {name!r}. Use auto, cpu, cuda or cuda:N.")
-    if reason := why_no_gpu():
+    index = int(match[1] or 0)
+    if reason := why_no_gpu(index):
         raise DeviceError(f"{spelled} cannot be used (cpu can): {reason}")
-    return gpu(int(match[1] or 0))
+    return gpu(index)
 
 
 @functools.cache
 def gpu(index: int) -> Device:
     import cupy
 
-    count = cupy.cuda.runtime.getDeviceCount()
-    if index >= count:
-        names = ", ".join(f"cuda:{i}" for i in range(count))
-        raise DeviceError(f"there is no cuda:{index}. This machine has {names}.")
     card = cupy.cuda.runtime.getDeviceProperties(index)
     return Device(
         f"cuda:{index}",
@@ -119,25 +117,34 @@ def gpu(index: int) -> Device:
 
 
 @functools.cache
-def why_no_gpu() -> str | None:
-    """What stands in the way of a GPU and how to remove it, or None if one works."""
+def why_no_gpu(index: int) -> str | None:
+    """What stands in the way of a GPU and how to remove it, or None if it works."""
     try:
         import cupy
 
+        count = cupy.cuda.runtime.getDeviceCount()
+        if index >= count:
+            return f"this machine has only {', '.join(f'cuda:{i}' for i in range(count))}."
         # CuPy imports with no driver and no compiler, so only running a kernel proves anything.
-        (cupy.arange(2) + 1).get()
+        with cupy.cuda.Device(index):
+            (cupy.arange(2) + 1).get()
     except Exception as error:
-        if not _has_nvidia_driver():
-            return "no NVIDIA GPU was found."
-        absent = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
-        fault = "is not installed" if absent else f"failed ({error})"
-        # CUDA 12 runs on newer drivers too, and on cards that CUDA 13 has dropped.
-        packages = 'cupy-cuda12x "cuda-toolkit[cudart,nvrtc]==12.*"'
-        return (
-            f"there is an NVIDIA driver, but CuPy {fault}. To install it and its libraries:\n"
-            f"{shlex.quote(sys.executable)} -m pip install {packages}"
-        )
+        return _explain(error) if _has_nvidia_driver() else "no NVIDIA GPU was found."
     return None
+
+
+def _explain(error: Exception) -> str:
+    install = f"{shlex.quote(sys.executable)} -m pip install"
+    # CUDA 12 runs on newer drivers too, and on cards that CUDA 13 has dropped.
+    major = 13 if any(importlib.metadata.distributions(name="cupy-cuda13x")) else 12
+    libraries = f'"cuda-toolkit[cudart,nvrtc]=={major}.*"'
+    if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
+        return (
+            f"there is an NVIDIA driver, but no CuPy. Run:\n{install} cupy-cuda{major}x {libraries}"
+        )
+    if re.search("nvrtc|header", str(error), re.IGNORECASE):
+        return f"CuPy lacks CUDA's compiler or headers. Run:\n{install} {libraries}"
+    return f"CuPy cannot use the GPU ({error}). Check nvidia-smi and CUDA_VISIBLE_DEVICES."
 
 
 def _has_nvidia_driver() -> bool:

@@ -39,6 +39,17 @@ class Module:
             self._explain(error, inputs)
             raise
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        old = vars(self).get(name)
+        if isinstance(old, Variable | Module) and value is not old:
+            if isinstance(old, Variable) and (type(value) is Tensor or is_array(value)):
+                raise TypeError(
+                    f"{name} is a {type(old).__name__}, and a plain tensor in its place would be "
+                    f"neither trained nor saved. Use {name}.assign(...)."
+                )
+            Variable.moves += 1
+        super().__setattr__(name, value)
+
     def parameters(self) -> list[Parameter]:
         return list(self._find(Parameter).values())
 
@@ -49,6 +60,9 @@ class Module:
     def modules(self) -> dict[str, "Module"]:
         """This module, under "", and every one inside it, by its dotted path."""
         return self._find(Module)
+
+    def path_of(self, layer: "Module") -> str:
+        return next((path for path, module in self.modules().items() if module is layer), "")
 
     def train(self, mode: bool = True) -> Self:
         for module in self.modules().values():
@@ -87,7 +101,7 @@ class Module:
         """Begin the message with the layer that raised it: its path from here, and what it got."""
         shapes = " and ".join(str(x.shape) for x in inputs if isinstance(x, Tensor)) or "no tensor"
         layer, got, message = vars(error).setdefault("layer", (self, shapes, str(error)))
-        path = next((path for path, module in self.modules().items() if module is layer), "")
+        path = self.path_of(layer)
         error.args = (f"{type(layer).__name__}{path and f' at {path}'} got {got}: {message}",)
 
     def _find(self, kind: type[T]) -> dict[str, T]:

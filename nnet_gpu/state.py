@@ -45,7 +45,8 @@ def save(path: str | os.PathLike[str], state: State, kind: str) -> None:
 
 
 def load(path: str | os.PathLike[str], kind: str) -> State:
-    if not Path(path).is_file():
+    path = Path(path).expanduser()
+    if not path.is_file():
         raise FileNotFoundError(f"there is no file {path}.")
     try:
         with safetensors.safe_open(path, "numpy") as file:
@@ -80,7 +81,7 @@ def _header(metadata: dict[str, str]) -> State:
 
 def write_whole(path: str | os.PathLike[str], contents: bytes) -> None:
     """Write a file so that it is never seen half written, making its folder if need be."""
-    path = Path(path)
+    path = Path(path).expanduser()
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import Any, Literal
 
-Event = Literal["module", "forward", "backward", "kernel", "new tensor", "to host"]
+Event = Literal["module", "forward", "backward", "step", "kernel", "new tensor", "to host"]
 
 Observer = Callable[[Event, Any, tuple[Any, ...], Callable[[], Any]], Any]
 """Called as observer(event, subject, arguments, run). It must call `run` and return the result."""

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from nnet_gpu import device, streams
-from nnet_gpu.autograd import Tensor
+from nnet_gpu.autograd import Tensor, clock
 from nnet_gpu.device import Array
 
 
@@ -18,7 +18,9 @@ class Variable(Tensor):
     """All the state that a captured function may change; `capture` checks a graph against it."""
 
     moves: ClassVar[int] = 0
-    """Counts the changes of address, each of which outdates the graphs recorded before it."""
+    """Counts the changes of address or of structure, each of which outdates all graphs."""
+
+    changed_at: int = 0
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         # Not in __init__, which copy.deepcopy skips.
@@ -38,6 +40,11 @@ class Variable(Tensor):
             raise ValueError(f"cannot assign shape {shape} to a tensor of shape {self.shape}.")
         streams.join_all()  # A branch may still be reading the old values.
         device.copy_into(self.data, value)
+        self.note_change()
+
+    def note_change(self) -> None:
+        """So that a backward pass that needs the old values raises, rather than goes wrong."""
+        self.changed_at = next(clock)
 
     def move_to(self, home: Array) -> None:
         """Live in `home` from now on. This is how an optimizer lays parameters side by side."""

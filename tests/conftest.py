@@ -47,6 +47,7 @@ def _forget_devices():
         cache.cache_clear()
     random._generators.clear()
     streams.graphs.clear()
+    streams.uploads.clear()
 
 
 @contextlib.contextmanager
@@ -61,7 +62,7 @@ def running_on(name, multiprocessors=4, **card):
                 patch.setitem(sys.modules, key, module)
             _forget_devices()
             stack.callback(_forget_devices)
-        elif name != "cpu" and (reason := device.why_no_gpu()):
+        elif name != "cpu" and (reason := device.why_no_gpu(0)):
             pytest.skip(reason)
         if name == "gpu-fp32":
             plain = dataclasses.replace(device.gpu(0), tensor_cores=False)

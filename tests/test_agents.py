@@ -1,5 +1,7 @@
 import dataclasses
 import functools
+import gc
+import weakref
 from pathlib import Path
 
 import gymnasium
@@ -198,6 +200,21 @@ def test_a_model_from_a_gpu_loads_on_the_cpu(gpu, tmp_path):
 def test_a_model_of_format_version_1_still_plays():
     agent = agents.load(Path(__file__).with_name("stored") / "cartpole-v1.safetensors")
     assert np.mean(agent.evaluate(5)) > 400
+
+
+def test_an_agent_that_is_dropped_lets_go_of_its_workers_and_its_replay(backend):
+    agent = agents.DQN("pong", preset="laptop", workers=1, **QUICK | {"batch_size": 1}).learn(32)
+    worker, replay = agent._envs._workers[0].process, weakref.ref(agent.replay)
+    gc.disable()
+    try:
+        del agent
+        assert (worker.poll() is not None, replay()) == (True, None)
+    finally:
+        gc.enable()
+
+
+def test_evaluation_ends_in_an_env_with_no_time_limit():
+    assert agents.DQN("CliffWalking-v1").evaluate(1)[0] <= -10_000
 
 
 def test_a_file_never_makes_us_run_code(tmp_path):

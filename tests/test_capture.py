@@ -108,6 +108,15 @@ def test_an_optimizer_made_later_does_not_leave_a_graph_reading_old_weights(gpu)
     assert doubled().item() == 4
 
 
+def test_replacing_a_buffer_does_not_leave_a_graph_reading_the_old_one(gpu):
+    module = nn.Module()
+    module.gain = nn.Buffer(1)
+    doubled = nn.capture(lambda: module.gain * 2, strict=True)
+    assert [doubled().item() for _ in range(CALLS)] == [2] * CALLS
+    module.gain = nn.Buffer(5)
+    assert doubled().item() == 10
+
+
 def test_each_object_has_its_own_graphs_even_a_copy(backend):
     class Counter:
         def __init__(self):

@@ -65,14 +65,14 @@ def test_the_script_trains_double_dqn_on_pong_and_writes_its_run_folder():
     assert [row[:4] for row in rows] == expected
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_run_that_is_stopped_keeps_its_model(stop):
     with subprocess.Popen(
         [sys.executable, SCRIPT, "--env", "cartpole", "-n", "1M", "--eval-freq", "100"],
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=lambda: signal.signal(stop, signal.SIG_DFL),
     ) as process:
         next(line for line in process.stdout if line.startswith("evaluation"))
         process.send_signal(stop)
@@ -80,6 +80,12 @@ def test_a_run_that_is_stopped_keeps_its_model(stop):
     assert process.returncode == 128 + stop
     assert "Traceback" not in output
     assert f"stopped at step {agents.load('runs/CartPole-v1-ddqn-seed0').steps:,}" in output
+
+
+def test_a_run_outlives_the_reader_of_its_output():
+    with subprocess.Popen([sys.executable, SCRIPT, *BRIEF], stdout=subprocess.PIPE) as process:
+        process.stdout.close()
+    assert (process.returncode, agents.load("runs/CartPole-v1-ddqn-seed0").steps) == (0, 60)
 
 
 def test_on_a_terminal_progress_is_a_bar():
@@ -94,12 +100,13 @@ def test_on_a_terminal_progress_is_a_bar():
 
 
 def test_other_names_and_spellings_of_flags():
-    flags = "--algo DQN --env-id=cartpole --steps 1_0 --Start_E .5 --end-e 1e-1 —seed 3 --no-fire"
+    flags = "--algo DQN --env-id=Ms.Pac-Man --eval-episodes 0 --lr 1e-3 --steps 1_0 --Start_E .5 --end-e 1e-1 —seed 3 --no-fire"
     more = ["--target-network-frequency", "1,000", "--actions", "NOOP,", "UP", "--run-dir", "a b/é"]
     assert main(["train", *flags.split(), *more]) == 0
     expected = {
         "agent": "dqn",
-        "env": "CartPole-v1",
+        "env": "ms_pacman",
+        "learning_rate": 0.001,
         "total_timesteps": 10,
         "epsilon_start": 0.5,
         "epsilon_end": 0.1,
@@ -147,6 +154,10 @@ def test_numbers_that_are_wrong_or_ambiguous(typed):
         ("--agent ppo", "one of dqn, ddqn"),
         ("--learning-rat 1", "Did you mean --learning-rate"),
         ("breakout", "--env breakout"),
+        ("--env space invaders", '--env "space invaders"'),
+        ("--fire false", "--no-fire"),
+        ("--env CartPole-v1 --frame-skip 2", "it needs an Atari game"),
+        ("--preset dopamine --max-td-error 2", "it needs --loss huber"),
         ("--seed", "expected one argument"),
         ("--gamma 1.5", "--gamma must be at least 0 and at most 1, not '1.5'"),
         ("--gamma 0,99", "a number such as 0.99"),
@@ -191,5 +202,5 @@ def test_on_a_gpu_it_names_the_card(capsys):
         assert main(["train", *BRIEF, "--device", "cuda:1"]) == 2
         assert main(["train", *BRIEF, "--learning-starts", "50", "--device", "cuda"]) == 0
     output = capsys.readouterr()
-    assert "This machine has cuda:0" in output.err
+    assert "has only cuda:0" in output.err
     assert re.search(r"cuda:0 \(Simulated GPU\)\n.*\n.* on the GPU", output.out)

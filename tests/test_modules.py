@@ -141,6 +141,7 @@ def test_starting_weights_fill_their_range_evenly(initializer, bound):
 @pytest.mark.parametrize(
     ("mistake", "complaint"),
     [
+        (lambda: setattr(layers.Dense(1, 1), "bias", nn.Tensor([1])), r"bias.assign"),
         (lambda: layers.Dense(0, 3), "above 0"),
         (lambda: layers.Conv2D(1, 1, 3, activation="tan"), "tanh"),
         (lambda: nn.Sequential(layers.ReLU), "already built"),

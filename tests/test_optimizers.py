@@ -93,6 +93,15 @@ def test_a_parameter_with_no_gradient_keeps_no_stale_one(backend):
     assert (a.item(), b.item()) == (-2, -1)
 
 
+def test_backward_refuses_weights_that_have_changed_since_forward():
+    weight = nn.Parameter([2.0])
+    first, second, needs_no_values = (weight * weight).sum(), (weight * weight).sum(), weight + 1
+    optim.SGD([weight], lr=1).minimize(first)
+    needs_no_values.backward()
+    with pytest.raises(RuntimeError, match="changed since the forward pass"):
+        second.backward()
+
+
 def test_two_optimizers_can_share_a_parameter(backend):
     weight = nn.Parameter([0.0])
     small, large = optim.SGD([weight], lr=1), optim.SGD([weight], lr=10)

@@ -13,12 +13,12 @@ FAILED, BAD_INPUT = 1, 2
 BY_SIGNAL = 128
 
 
-class Terminated(KeyboardInterrupt):
-    """SIGTERM, which stops a run just as Ctrl-C does."""
+class Stopped(KeyboardInterrupt):
+    """A signal that stops a run just as Ctrl-C does. Its argument is the signal's number."""
 
 
-def _terminate(*_: object) -> None:
-    raise Terminated
+def _stop(number: int, frame: object) -> None:
+    raise Stopped(number)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -28,7 +28,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = Parser(prog="nnet-gpu", description="Train reinforcement-learning agents.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     train.add_flags(commands.add_parser("train", help=train.SUMMARY, description=train.SUMMARY))
-    usual_handler = signal.signal(signal.SIGTERM, _terminate)
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    # One that is ignored, as under nohup, stays so.
+    numbers = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
+    for number in numbers:
+        signal.signal(number, _stop)
     try:
         given = parser.read(sys.argv[1:] if argv is None else argv)
         given.pop("command")(given)
@@ -39,7 +43,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"error: {error}", file=sys.stderr)
         return FAILED
     except KeyboardInterrupt as stop:
-        return BY_SIGNAL + (signal.SIGTERM if isinstance(stop, Terminated) else signal.SIGINT)
+        return BY_SIGNAL + (stop.args[0] if isinstance(stop, Stopped) else signal.SIGINT)
     finally:
-        signal.signal(signal.SIGTERM, usual_handler)
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
     return 0

@@ -25,14 +25,15 @@ class Parser(argparse.ArgumentParser):
         raise BadInput(f"{message}. See {self.prog} --help.")
 
     def read(self, argv: Sequence[str]) -> dict[str, Any]:
-        parsed, unknown = self.parse_known_args([_tidy(word) for word in argv])
+        words = [_tidy(word) for word in argv]
+        parsed, unknown = self.parse_known_args(words)
         given = vars(parsed)
         known = given.pop("flags")
         if unknown:
             word = unknown[0].partition("=")[0]
             remedy = suggest(word, known) or " See --help."
             if not word.startswith("-"):
-                remedy = f" A value follows its flag, as in --env {word}; quote one with spaces."
+                remedy = _remedy_for_stray(word, words[: words.index(unknown[0])], known)
             raise BadInput(f"{word} is not a flag.{remedy}")
         return given
 
@@ -50,6 +51,14 @@ class Parser(argparse.ArgumentParser):
             )
             known += action.option_strings
         self.set_defaults(flags=known)
+
+
+def _remedy_for_stray(word: str, before: list[str], known: list[str]) -> str:
+    if before and (opposite := f"--no-{before[-1][2:]}") in known:
+        return f" {before[-1]} takes no value; its opposite is {opposite}."
+    if len(before) > 2 and before[-2] in ("--env", "--game", "--env-id", "--run-dir", "--model"):
+        return f' Quote a value with spaces: {before[-2]} "{before[-1]} {word}".'
+    return f" A value follows its flag, as in --env {word}."
 
 
 def _shape(kind: Any) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import collections
 import datetime
+import os
 import statistics
 import sys
 import time
@@ -16,6 +17,14 @@ RECENT_GAMES = 20
 SECONDS_BETWEEN_LINES = 10.0
 SECONDS_BETWEEN_REDRAWS = 0.25
 SECONDS_OF_RATE = 20.0
+
+
+def say(line: str) -> None:
+    """Print, but never at the cost of the run: the other end of a pipe may have gone."""
+    try:
+        print(line, flush=True)
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 class ProgressReport(Callback):
@@ -64,4 +73,4 @@ class ProgressReport(Callback):
         if self.bar:
             self.bar.update(self.task, completed=steps, description=line, refresh=True)
         else:
-            print(f"{min(steps / self.total, 1):4.0%}  {line}", flush=True)
+            say(f"{min(steps / self.total, 1):4.0%}  {line}")

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from agents import settings
+from agents.actor import DivergedError
 from agents.agent import Agent
 from agents.cli.flags import BadInput, Parser
-from agents.cli.progress import ProgressReport
+from agents.cli.progress import ProgressReport, say
 from agents.config import DQNConfig
 from agents.dqn import DQN
 from agents.registry import AGENTS
@@ -17,8 +18,8 @@ from agents.settings import setting
 from agents.training.callbacks import Callback
 from agents.training.loop import crossings
 from agents.training.run_folder import RunFolder, unused_folder
-from envs.pool import WorkerError
 from nnet_gpu import device
+from nnet_gpu.testing.inspector import Fault
 from replay.layout import ReplayTooLarge, choose_home, format_bytes, format_count
 
 SUMMARY = (
@@ -36,6 +37,8 @@ class RunConfig:
     env: str = setting(
         "pong", "an Atari game or a Gymnasium id; pong by default", also=("game", "env_id")
     )
+    model: str = setting("", "your own torso, as FILE.py:FUNCTION")
+    check: bool = setting(False, "only check the network; --no-check trains yours unchecked")
     run_dir: str = setting("", "the run's folder; by default a new one under runs/")
     eval_episodes: int = setting(10, "games in an evaluation; 10 by default, 0 for none", least=0)
     eval_freq: int = setting(0, "steps between evaluations; by default only at the end", least=0)
@@ -49,23 +52,31 @@ def add_flags(parser: Parser) -> None:
 
 
 def train(given: dict[str, Any]) -> None:
+    # Everything that can be refused is refused here, before any process or file is made.
     try:
-        agent, run, folder = _set_up(given)
-    except (ValueError, device.DeviceError, ReplayTooLarge) as error:
+        check = given.pop("check", None)
+        agent, run = _make_agent(given, check)
+        if check:
+            count = sum(parameter.size for parameter in agent.online.parameters())
+            say(f"no fault found on {agent.device.name}; the network has {count:,} parameters")
+            return
+        folder = _make_folder(agent, run, chose_cpu=given.get("device", "").lower() == "cpu")
+    except (ValueError, device.DeviceError, ReplayTooLarge, Fault) as error:
         raise BadInput(error) from None
     evaluations = Evaluations(run, folder)
     with agent:
         try:
             agent.learn(callbacks=[folder, evaluations, ProgressReport(agent)])
-        except (KeyboardInterrupt, WorkerError):
-            _save(folder, evaluations)
-            print(f"stopped at step {agent.steps:,}; the model so far is in {folder.path}")
+        except BaseException as error:
+            if not isinstance(error, DivergedError):
+                _save(folder, evaluations)
+                say(f"stopped at step {agent.steps:,}; the model so far is in {folder.path}")
             raise
     _save(folder, evaluations)  # First, so that an interrupted evaluation loses nothing.
     if evaluations.at_step != agent.steps:
         evaluations.evaluate(agent)
         folder.write_summary(evaluations.mean_return)
-    print(f"saved to {folder.path}")
+    say(f"saved to {folder.path}")
 
 
 class Evaluations(Callback):
@@ -82,32 +93,36 @@ class Evaluations(Callback):
         if returns := agent.evaluate(self.run.eval_episodes):
             self.mean_return, self.at_step = statistics.fmean(returns), agent.steps
             self.folder.keep_if_best(self.mean_return)
-            print(
+            say(
                 f"evaluation at step {agent.steps:,}: mean return {self.mean_return:.1f} over "
-                f"{len(returns)} episodes, from {min(returns):g} to {max(returns):g}",
-                flush=True,
+                f"{len(returns)} episodes, from {min(returns):g} to {max(returns):g}"
             )
 
 
-def _set_up(given: dict[str, Any]) -> tuple[DQN, RunConfig, RunFolder]:
-    """Everything that can be refused is refused here, before any process or file is made."""
+def _make_agent(given: dict[str, Any], check: bool | None) -> tuple[DQN, RunConfig]:
     run_names = [field.name for field in dataclasses.fields(RunConfig)]
     run = RunConfig(**settings.read(RunConfig, {name: given.pop(name, None) for name in run_names}))
-    agent = AGENTS[run.agent](run.env, **given)
+    agent = AGENTS[run.agent](run.env, model=run.model or None, check=False, **given)
+    if check or (run.model and check is None):
+        agent.check()
+    return agent, run
+
+
+def _make_folder(agent: DQN, run: RunConfig, chose_cpu: bool) -> RunFolder:
     with device.using(agent.device):
         replay_home = choose_home(agent.replay_layout, agent.config.replay_on)
     path = Path(run.run_dir).expanduser() if run.run_dir else unused_folder(agent)
     folder = RunFolder(
         path, agent, {"eval_episodes": run.eval_episodes, "eval_freq": run.eval_freq}
     )
-    _introduce(agent, replay_home, path, chose_cpu=given.get("device", "").lower() == "cpu")
-    return agent, run, folder
+    _introduce(agent, replay_home, path, chose_cpu)
+    return folder
 
 
 def _introduce(agent: DQN, replay_home: device.Device, path: Path, chose_cpu: bool) -> None:
     config, place = agent.config, agent.device
     about = place.model if place.is_gpu else "NumPy"
-    reason = None if place.is_gpu or chose_cpu else device.why_no_gpu()
+    reason = None if place.is_gpu or chose_cpu else device.why_no_gpu(0)
     lines = {
         "agent": f"{agent.name} on {agent.task.name}, for {format_count(config.total_timesteps)} "
         f"steps, with seed {config.seed}",
@@ -124,7 +139,7 @@ def _introduce(agent: DQN, replay_home: device.Device, path: Path, chose_cpu: bo
             "so it learns nothing. Raise -n, or lower --learning-starts."
         )
     for label, text in lines.items():
-        print(f"{label:<11} {text}".replace("\n", "\n" + " " * 12), flush=True)
+        say(f"{label:<11} {text}".replace("\n", "\n" + " " * 12))
 
 
 def _save(folder: RunFolder, evaluations: Evaluations) -> None:

@@ -10,6 +10,9 @@ from envs.vector import IDLE, VectorEnv
 MOST_ENVS = 16
 """Fixed, so that the scores do not depend on the machine."""
 
+MOST_STEPS = 10_000
+"""For a Gymnasium env with no time limit, in which a greedy policy could circle for ever."""
+
 
 class Policy(NamedTuple):
     act: Callable[[], np.ndarray]

@@ -50,6 +50,7 @@ class RunFolder(Callback):
                 f"cannot write to {path}: {error.strerror}. Choose another --run-dir."
             ) from None
         config = {"agent": agent.name, "env": agent.task.name} | dataclasses.asdict(agent.config)
+        config["model"] = agent.custom_model and agent.custom_model.describe()
         self._write_json("config.json", config | run_settings | {"versions": _versions(agent)})
 
     def on_start(self, agent: Agent) -> None:

@@ -16,6 +16,8 @@ def unbroadcast(grad: Array, shape: tuple[int, ...]) -> Array:
 class Binary(Op):
     """y = f(a, b). A subclass gives f, and the gradient of each operand before broadcasting."""
 
+    keeps_operands = True
+
     def value(self, a: Array, b: Array) -> Array:
         raise NotImplementedError
 
@@ -26,20 +28,24 @@ class Binary(Op):
         raise NotImplementedError
 
     def forward(self, a: Array, b: Array) -> Array:
-        self.a, self.b = a, b
+        self.shapes = [getattr(x, "shape", ()) for x in (a, b)]
+        if self.keeps_operands:
+            self.a, self.b = a, b
         y = self.value(a, b)
         # NumPy makes float64 of an integer and a fraction. Only a float64 operand should.
         return y.astype(float_type(a, b), copy=False) if y.dtype.kind == "f" else y
 
     def backward(self, grad: Array) -> tuple[Array | None, Array | None]:
         return (
-            unbroadcast(self.a_grad(grad), self.a.shape) if self.needs_grad[0] else None,
-            unbroadcast(self.b_grad(grad), self.b.shape) if self.needs_grad[1] else None,
+            unbroadcast(self.a_grad(grad), self.shapes[0]) if self.needs_grad[0] else None,
+            unbroadcast(self.b_grad(grad), self.shapes[1]) if self.needs_grad[1] else None,
         )
 
 
 class Add(Binary):
     """y = a + b"""
+
+    keeps_operands = False
 
     def value(self, a: Array, b: Array) -> Array:
         return a + b
@@ -53,6 +59,8 @@ class Add(Binary):
 
 class Subtract(Binary):
     """y = a − b"""
+
+    keeps_operands = False
 
     def value(self, a: Array, b: Array) -> Array:
         return a - b

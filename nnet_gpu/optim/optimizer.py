@@ -6,7 +6,7 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from nnet_gpu import device, state, streams
+from nnet_gpu import device, state, streams, tracing
 from nnet_gpu.autograd import Tensor, to_numpy
 from nnet_gpu.kernels import optimizers as kernels
 from nnet_gpu.kernels.formula import Value
@@ -95,6 +95,9 @@ class Optimizer:
 
     def step(self) -> None:
         """Update the parameters from their `.grad`, which this uses up."""
+        tracing.call("step", self, self._step)
+
+    def _step(self) -> None:
         streams.join_all()  # A branch may still be reading the weights.
         self._move_parameters_in()
         grads = [self._grad_of(parameter) for parameter in self.parameters]
@@ -112,6 +115,8 @@ class Optimizer:
             self._scheduled_rule,
             self._max_norm,
         )
+        for parameter in self.parameters:
+            parameter.note_change()
         self.zero_grad()
 
     def zero_grad(self) -> None:

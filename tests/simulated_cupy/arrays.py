@@ -1,7 +1,9 @@
 """An array that is as strict as CuPy's about the border with the host."""
 
+import contextlib
 import functools
 import operator
+import weakref
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,12 +14,37 @@ GUARD = 256
 """Bytes on each side of an allocation. They read as NaN, and must never change."""
 
 
+class Memory:
+    def __init__(self, size):
+        self.block = np.full(size + 3 * GUARD, 0xFF, np.uint8)
+
+
+allocators = []
+
+
+@contextlib.contextmanager
+def using_allocator(allocator):
+    allocators.append(allocator)
+    try:
+        yield
+    finally:
+        allocators.pop()
+
+
 def empty(shape, dtype=float):
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    block = np.full(size + 3 * GUARD, 0xFF, np.uint8)
+    block = _allocate_for_a_graph(size) if streams.capturing() else Memory(size).block
     start = GUARD + -block.ctypes.data % GUARD
     values = block[start : start + size].view(dtype).reshape(shape)
     return ndarray(values, (block[:start], block[start + size :]))
+
+
+def _allocate_for_a_graph(size):
+    """The pool would hand the block out again as soon as its array is dropped."""
+    memory = weakref.ref(allocators[-1](size)) if allocators else lambda: None
+    if memory() is None:
+        raise streams.Race("a graph uses memory that nothing keeps for it")
+    return memory().block
 
 
 def _unwrap(value, found):
@@ -119,6 +146,8 @@ class ndarray:
         assert type(source) is np.ndarray
         assert (source.shape, source.dtype) == (self.shape, self.dtype)
         assert self.flags.c_contiguous
+        if stream:
+            streams.note_upload(self.values, stream)
         self.values[...] = source
 
     def fill(self, value):

@@ -13,6 +13,11 @@ COMPUTED = """
 """.split()  # noqa: SIM905
 
 
+class Device(contextlib.nullcontext):
+    def use(self):
+        pass
+
+
 def make_modules(major, multiprocessors, free_bytes=8 * 10**9):
     """Stand-ins for `cupy` and `cupyx`, with one card."""
     card = {"name": b"Simulated GPU", "major": major, "multiProcessorCount": multiprocessors}
@@ -31,8 +36,10 @@ def make_modules(major, multiprocessors, free_bytes=8 * 10**9):
             Stream=streams.Stream,
             get_elapsed_time=lambda start, end: (end.time - start.time) * 1000,
             get_current_stream=streams.get_current_stream,
-            Device=lambda index: SimpleNamespace(use=lambda: None),
-            using_allocator=lambda allocator: contextlib.nullcontext(),
+            Device=Device,
+            using_allocator=arrays.using_allocator,
+            Memory=arrays.Memory,
+            MemoryPointer=lambda memory, offset: memory,
             runtime=SimpleNamespace(
                 getDeviceCount=lambda: 1,
                 getDeviceProperties=lambda index: card,

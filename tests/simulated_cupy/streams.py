@@ -1,6 +1,7 @@
 """Streams, events and graphs. Outside a capture, all work runs at once."""
 
 import time
+from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -25,12 +26,10 @@ class Node:
 class Graph:
     nodes: list = field(default_factory=list)
     streams: list = field(default_factory=list)
-    launched: int = 0
 
     def launch(self):
-        self.launched += 1
         for node in self.nodes:
-            node.run()
+            submit(node.name, node.run, node.reads, node.writes)
 
     def check_for_races(self):
         for position, late in enumerate(self.nodes):
@@ -50,15 +49,19 @@ def _overlap(these, those):
 class Event:
     graph: Graph | None
     after: frozenset
+    clock: Counter
     time: float = field(default_factory=time.perf_counter)
 
     def synchronize(self):
         refuse_in_capture("waiting for an event")
+        _host_clock.update(self.clock - _host_clock)
 
 
 class Stream:
     def __init__(self, non_blocking=False):
         self.graph, self.after = None, frozenset()
+        self.clock = Counter()
+        """For each stream, how many of its launches this one is known to come after."""
 
     def __enter__(self):
         _current.append(self)
@@ -68,7 +71,7 @@ class Stream:
         _current.pop()
 
     def record(self):
-        return Event(self.graph, self.after)
+        return Event(self.graph, self.after, self.clock.copy())
 
     def wait_event(self, event):
         if self.graph is not None and event.graph is not self.graph:
@@ -77,6 +80,7 @@ class Stream:
             self.graph = event.graph
             self.graph.streams.append(self)
         self.after |= event.after
+        self.clock |= event.clock
 
     def synchronize(self):
         refuse_in_capture("waiting for a stream")
@@ -115,9 +119,39 @@ def refuse_in_capture(what):
         raise RuntimeError(f"the current stream is capturing, so {what} is disallowed")
 
 
+@dataclass
+class Upload:
+    destination: np.ndarray
+    done: Counter
+    used: Counter = field(default_factory=Counter)
+
+
+uploads = {}
+_host_clock = Counter()
+
+
+def note_upload(destination, stream):
+    """A copy on a side stream, from pinned memory that the host has just filled."""
+    if last := uploads.get(destination.ctypes.data):
+        _require(last.done, _host_clock, "the host refilled memory that may still be on its way")
+        _require(last.used, stream.clock, "an upload overwrites what may still be in use")
+    stream.clock[stream] += 1
+    uploads[destination.ctypes.data] = Upload(destination, Counter({stream: stream.clock[stream]}))
+
+
+def _require(earlier, later, complaint):
+    if not earlier <= later:
+        raise Race(complaint)
+
+
 def submit(name, run, reads, writes):
     stream = get_current_stream()
     if stream.graph is None:
+        stream.clock[stream] += 1
+        for upload in uploads.values():
+            if _overlap([upload.destination], reads + writes):
+                _require(upload.done, stream.clock, f"{name} may run before its upload lands")
+                upload.used = Counter({stream: stream.clock[stream]})
         run()
         return
     depth = 1 + max((node.depth for node in stream.after), default=0)

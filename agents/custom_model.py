@@ -1,0 +1,109 @@
+"""A user's own torso: finding its code, and knowing that code again."""
+
+import hashlib
+import importlib.util
+import inspect
+import re
+import sys
+import tokenize
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import nnet_gpu as nn
+from agents.networks import Build, Shape
+from agents.settings import suggest
+from nnet_gpu import tracing
+
+ModelSource = Build | str
+"""A function that builds a torso, or where one is: "my_net.py:build"."""
+
+
+class CustomModel:
+    """Making one reads the code. Only building a torso runs it."""
+
+    def __init__(self, source: ModelSource) -> None:
+        self._build: Build | None = None
+        self.file: Path | None
+        if isinstance(source, str | Path):
+            self.file, self.function = _split(str(source))
+        elif callable(source) and not isinstance(source, nn.Module):
+            self._build, self.file = source, _file_of(source)
+            self.function = getattr(source, "__name__", type(source).__name__)
+        else:
+            raise TypeError(
+                'model must be a function from a shape to an nn.Module, or "file.py:function". '
+                "The agent calls it for each network that it needs."
+            )
+        self.sha256 = self.file and _hash(self.file)
+
+    def describe(self) -> dict[str, Any]:
+        file = self.file and str(self.file)
+        return {"file": file, "function": self.function, "sha256": self.sha256}
+
+    def build(self, shape: Shape) -> nn.Module:
+        try:
+            self._build = self._build or self._import()
+            torso = self._build(shape)
+        except Exception as error:
+            raise explain(error) from error
+        if not isinstance(torso, nn.Module):
+            raise ValueError(f"{self.function} must return an nn.Module, not {torso!r}.")
+        return torso
+
+    def _import(self) -> Build:
+        assert self.file
+        # Not under its own name, which may be that of an installed package.
+        spec = importlib.util.spec_from_file_location(f"user_model_{self.sha256}", self.file)
+        assert spec
+        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        if str(self.file.parent) not in sys.path:  # It may import the files beside it.
+            sys.path.append(str(self.file.parent))
+        # From the text itself: cached bytecode can miss an edit made within the same second.
+        exec(compile(self.file.read_bytes(), self.file, "exec"), vars(module))
+        if not callable(getattr(module, self.function, None)):
+            names = [name for name, value in vars(module).items() if callable(value)]
+            remedy = suggest(self.function, names) or " Name one, as in my_net.py:build."
+            raise LookupError(f"{self.file} has no function {self.function}.{remedy}")
+        return getattr(module, self.function)
+
+
+def explain(error: Exception) -> ValueError:
+    """An error in the user's code, in one line that says where."""
+    frames = reversed(list(traceback.walk_tb(error.__traceback__)))
+    line = tracing.users_line(
+        (frame, number)
+        for frame, number in frames
+        if frame.f_globals.get("__package__") != "agents"
+    )
+    kind = "" if type(error) in (ValueError, LookupError) else f"{type(error).__name__}: "
+    return ValueError(f"{line and f'{line}: '}{kind}{error}")
+
+
+def _split(source: str) -> tuple[Path, str]:
+    """The function is `build` unless named. A Windows path has a colon of its own."""
+    match = re.fullmatch(r"(.*?)(?:\s*::?\s*(\w+)(?:\(\))?)?", source.strip(), re.DOTALL)
+    assert match
+    named = Path(match[1]).expanduser()
+    for file in (named, Path(f"{named}.py")):
+        if file.suffix.lower() == ".py" and file.is_file():
+            return file.resolve(), match[2] or "build"
+    raise ValueError(f"there is no Python file {named}. Use --model my_net.py:build.")
+
+
+def _file_of(function: Callable[..., Any]) -> Path | None:
+    try:
+        file = Path(inspect.getfile(getattr(function, "func", function)))
+    except (TypeError, OSError):
+        return None
+    return file.resolve() if file.is_file() else None  # Code typed at a prompt has none.
+
+
+def _hash(file: Path) -> str:
+    """Of the text, so that a byte-order mark or Windows' line ends do not count as a change."""
+    try:
+        with tokenize.open(file) as text:
+            return hashlib.sha256(text.read().encode()).hexdigest()
+    except (SyntaxError, UnicodeError, OSError) as error:
+        raise ValueError(f"cannot read {file} as Python in UTF-8: {error}") from None

@@ -1,0 +1,130 @@
+"""Watches one pass through a module, and stops at the first thing that is wrong in a layer or op."""
+
+import copy
+import traceback
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from nnet_gpu import device, streams, tracing
+from nnet_gpu.autograd import Op, Tensor, grad_enabled
+from nnet_gpu.debug.places import Locator, definition_of, is_builtin
+from nnet_gpu.nests import arrays_in
+from nnet_gpu.testing import host_use
+
+
+class Fault(AssertionError):
+    pass
+
+
+class Inspector(Locator):
+    def __init__(self, allows_float64: bool) -> None:
+        super().__init__()
+        self.allows_float64 = allows_float64
+        self.own_ops: list[tuple[Op, list[Any], str]] = []
+        """Each call of a user's op: a copy from before it ran, its inputs, and where it was."""
+        self.results: list[tuple[str, bytes]] = []
+        """Where each op ran, and what it gave."""
+
+    def watch(self, event: tracing.Event, subject: Any, arguments: Any, run: Callable) -> Any:
+        try:
+            return getattr(self, event.replace(" ", "_"))(subject, arguments, run)
+        except Fault:
+            raise
+        except Exception as error:
+            line = tracing.users_line(reversed(list(traceback.walk_tb(error.__traceback__))))
+            place = self.place_of(subject, event) if event == "backward" else self.here(line)
+            raise Fault(f"{place}: {type(error).__name__}: {error}") from error
+
+    def breaks_capture(self, hazard: str) -> NoReturn:
+        raise Fault(f"{self.here()}: this cannot be part of a CUDA graph, as it {hazard}.")
+
+    def module(self, module: Any, inputs: Any, run: Callable) -> Any:
+        result = run()
+        parts = result if isinstance(result, tuple | list) else [result]
+        if result is None or any(map(device.is_array, parts)):
+            place = self.here(definition_of(module.forward))
+            raise Fault(f"{place}: forward must return a Tensor, not {type(parts[0]).__name__}.")
+        return result
+
+    def forward(self, op: Op, inputs: Any, run: Callable) -> Any:
+        unused, before = copy.copy(op), [] if is_builtin(op) else list(map(_on_host, inputs))
+        result, place = run(), self.place_of(op, "forward")
+        if not hasattr(result, "dtype") or isinstance(result, Tensor):
+            raise Fault(f"{place}: it must return one array, not a {type(result).__name__}.")
+        if result.dtype == np.float64 and not self.allows_float64:
+            raise Fault(
+                f"{place}: the result is float64 in a float32 network, which slows all that follows. "
+                "NumPy's arrays and scalars are float64 unless told otherwise: make them float32."
+            )
+        if before and _bytes(before) != _bytes(list(inputs)):
+            raise Fault(f"{place}: it changes its input in place, and other ops still need that.")
+        if before and any(op.needs_grad):
+            self.own_ops.append((unused, before, self.place_of(op, "backward")))
+        self.results.append((self.origins[op], _bytes(result)))
+        return host_use.watched(result)
+
+    def backward(self, op: Op, arguments: Any, run: Callable) -> Any:
+        if is_builtin(op):
+            return host_use.watched(run())
+        grad, place = arguments[0], self.place_of(op, "backward")
+        before = _bytes(grad)
+        result = run()
+        grads = result if isinstance(result, tuple | list) else [result]
+        if _bytes(grad) != before:
+            raise Fault(f"{place}: it changes the gradient in place, and other ops may share that.")
+        if len(grads) != len(op._inputs):
+            raise Fault(f"{place}: it returns {len(grads)} gradients for {len(op._inputs)} inputs.")
+        for x, got, needed in zip(op._inputs, map(streams.join, grads), op.needs_grad, strict=True):
+            if (
+                needed
+                and got is not None
+                and _kind(got) not in (_kind(x.data), _kind(x.data, grad))
+            ):
+                raise Fault(f"{place}: the gradient is {_kind(got)}, for an input {_kind(x.data)}.")
+        return result
+
+    def kernel(self, name: str, arguments: Any, run: Callable) -> Any:
+        token = host_use.report.set(None)  # A NumPy twin never runs on a GPU, and may do anything.
+        try:
+            return run()
+        finally:
+            host_use.report.reset(token)
+
+    def new_tensor(self, tensor: Tensor | None, arguments: Any, run: Callable) -> Any:
+        source = arguments[1]
+        if not self.layers:
+            return run()
+        if isinstance(source, host_use.Watched) or device.on_gpu(source):
+            if source.dtype.kind == "f" and grad_enabled.get():
+                raise Fault(
+                    f"{self.here()}: a tensor is made from raw data, so no gradient passes back "
+                    "through it. Compute with tensors or an nn.Op; or if you mean it, under no_grad."
+                )
+        elif np.ndim(source):
+            self.breaks_capture(host_use.SENDS_AN_ARRAY)
+        return host_use.watched(run())
+
+    def to_host(self, value: Any, arguments: Any, run: Callable) -> Any:
+        if self.layers:
+            self.breaks_capture(host_use.READS_A_VALUE if arguments else host_use.USES_A_MASK)
+        return run()
+
+    def step(self, optimizer: Any, arguments: Any, run: Callable) -> Any:
+        return run()
+
+
+def _on_host(value: Any) -> Any:
+    return np.array(device.to_host(value)) if device.is_array(value) else value
+
+
+def _bytes(nest: Any) -> bytes:
+    nest = np.asarray(nest) if isinstance(nest, np.generic) else nest
+    return b"".join(device.to_host(array).tobytes() for array in arrays_in(nest))
+
+
+def _kind(value: Any, dtype_of: Any = None) -> str:
+    if isinstance(value, Tensor) or not hasattr(value, "dtype"):
+        return f"a {type(value).__name__}, not an array"
+    return f"{(value if dtype_of is None else dtype_of).dtype} of shape {value.shape}"
