@@ -71,12 +71,11 @@ class CustomModel:
 
 def explain(error: Exception) -> ValueError:
     """An error in the user's code, in one line that says where."""
-    frames = reversed(list(traceback.walk_tb(error.__traceback__)))
-    line = tracing.users_line(
-        (frame, number)
-        for frame, number in frames
-        if frame.f_globals.get("__package__") != "agents"
-    )
+    frames = list(traceback.walk_tb(error.__traceback__))[::-1]
+    frames = [(f, n) for f, n in frames if f.f_globals.get("__package__") != "agents"]
+    owners = (frame.f_locals.get("self") for frame, _ in frames if not tracing.is_library(frame))
+    layer = next((type(owner).__name__ for owner in owners if isinstance(owner, nn.Module)), "")
+    line = ", ".join(filter(None, [layer, tracing.users_line(iter(frames))]))
     kind = "" if type(error) in (ValueError, LookupError) else f"{type(error).__name__}: "
     return ValueError(f"{line and f'{line}: '}{kind}{error}")
 

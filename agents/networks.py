@@ -90,8 +90,8 @@ class QNetwork(nn.Module):
 def _feature_count(torso: nn.Module, shape: Shape) -> int:
     with nn.no_grad(), torso.evaluating(), np.errstate(all="ignore"):
         features = torso(np.zeros((2, *shape), np.float32))
-    if not isinstance(features, nn.Tensor) or features.ndim != 2 or len(features) != 2:
-        got = features.shape if isinstance(features, nn.Tensor) else f"a {type(features).__name__}"
+    if getattr(features, "ndim", None) != 2 or len(features) != 2:
+        got = getattr(features, "shape", f"a {type(features).__name__}")
         raise ValueError(
             f"{type(torso).__name__} returns {got} for a batch of 2, and a torso must return a "
             "Tensor of shape (batch, features). End it with Flatten()."

@@ -1,5 +1,6 @@
 """`Sequential`: layers in a row, with training in the manner of Keras."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -38,7 +39,12 @@ class Sequential(Module):
         return self
 
     def forward(self, x: Any) -> Any:
-        for layer in self.layers:
+        for before, layer in itertools.pairwise([None, *self.layers]):
+            if isinstance(x, tuple) and getattr(before, "returns", None) == "both":
+                raise ValueError(
+                    f"{type(before).__name__} gives its outputs and its state, and the next layer "
+                    'expects one tensor. Pass it returns="sequence" or returns="last".'
+                )
             x = layer(x)
         return x
 

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import nnet_gpu as nn
-from nnet_gpu import ops
+from nnet_gpu import layers, ops, tracing
+from nnet_gpu.nests import arrays_in
 from tests.reference import assert_matches_torch, normal
 
 
@@ -143,6 +144,34 @@ def test_a_wrong_backward_is_named(returned, complaint):
 def test_backward_from_many_values_needs_their_gradient():
     with pytest.raises(ValueError, match=r"\.sum\(\)"):
         (leaf([1, 2]) * 2).backward()
+
+
+def test_a_hook_sees_the_whole_gradient_once_and_may_replace_it(backend):
+    x, seen = leaf([1, 2]), []
+    hidden = x * 1
+    hidden.register_hook(lambda grad: seen.append(nn.to_numpy(grad).tolist()))
+    hidden.register_hook(lambda grad: -grad)
+    x.register_hook(lambda grad: grad * 100)()
+    (hidden * hidden).sum().backward()
+    assert (seen, grad_of(x)) == ([[2, 4]], [-2, -4])
+
+
+def test_the_work_of_a_backward_pass_grows_with_the_graph_and_no_faster():
+    def elements_of_gradient(steps):
+        sizes = []
+
+        def count(event, subject, arguments, run):
+            sizes.extend(arguments[0].size for _ in range(event == "backward"))
+            result = run()
+            sizes.extend(a.size for a in arrays_in(result) if event == "backward")
+            return result
+
+        output = layers.GRU(2, 2, returns="sequence")(leaf(np.ones((1, steps, 2))))
+        with tracing.observing(count):
+            output.sum().backward()
+        return sum(sizes)
+
+    assert elements_of_gradient(1024) < 1.25 * 8 * elements_of_gradient(128)
 
 
 def test_tensors_of_two_devices_do_not_mix(gpu):

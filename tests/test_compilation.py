@@ -8,7 +8,9 @@ import pytest
 
 import agents
 import nnet_gpu as nn
-from nnet_gpu import layers, losses, optim
+from examples.op_with_kernel import Squareplus
+from nnet_gpu import layers, losses, ops, optim
+from nnet_gpu.fitting import OPTIMIZERS
 from tests.conftest import running_on
 from tests.simulated_cupy import kernels
 
@@ -37,14 +39,18 @@ def use_every_kernel():
         "pong", num_envs=2, buffer_size=64, learning_starts=12, workers=1
     ) as agent:
         agent.learn(16).predict(np.zeros((84, 84, 4), np.uint8))
+    Squareplus()(nn.Tensor([1.0]))
+    schedule = optim.schedules.warm_up(2, optim.schedules.cosine(5))
     for dtype in (np.float32, np.float64):
         conv = layers.Conv2D(
             3, 5, 3, 2, 1, 3, init=lambda shape, dtype=dtype: np.ones(shape, dtype)
         )
         x = nn.Tensor(np.ones((2, 9, 9, 3), dtype), requires_grad=True)
-        for make in (optim.SGD, optim.RMSProp, optim.Adam):
-            y = conv(x)[[0, 0]]
-            make(conv.parameters()).minimize(losses.mse(y @ y.transpose(0, 1, 3, 2), y[..., :3]))
+        for make in OPTIMIZERS.values():
+            y = ops.gelu(ops.avg_pool2d(ops.max_pool2d(conv(x)[[0, 0]], 2, 1, 1), 2, 1))
+            make(conv.parameters(), schedule=schedule).minimize(
+                losses.mse(y @ y.transpose(0, 1, 3, 2), y[..., :3])
+            )
 
 
 @pytest.mark.parametrize(
@@ -61,7 +67,9 @@ def test_every_kernel_compiles(architecture, card, monkeypatch):
     with running_on(card, multiprocessors=132):
         use_every_kernel()
 
-    sources = [path for name in ("nnet_gpu", "replay") for path in (ROOT / name).rglob("*.cu*")]
+    sources = [
+        path for name in ("nnet_gpu", "replay", "examples") for path in (ROOT / name).rglob("*.cu*")
+    ]
     entry = r"__global__ void (?:__launch_bounds__\(\w+\)\s+)?(\w+)\("
     written = {name for path in sources for name in re.findall(entry, path.read_text())}
     assert set().union(*launched.values()) == written

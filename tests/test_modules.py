@@ -139,9 +139,48 @@ def test_starting_weights_fill_their_range_evenly(initializer, bound):
 
 
 @pytest.mark.parametrize(
+    ("initializer", "variance"), [(init.kaiming_normal, 2 / 150), (init.xavier_normal, 2 / 2650)]
+)
+def test_normal_starting_weights_have_their_variance(initializer, variance):
+    assert initializer((100, 5, 5, 6)).var() == pytest.approx(variance, rel=0.04)
+
+
+@pytest.mark.parametrize("shape", [(3, 2, 4), (8, 3)])
+def test_orthogonal_starting_weights(backend, shape):
+    weights = nn.to_numpy(init.orthogonal(shape, gain=2))
+    assert (weights.shape, weights.dtype) == (shape, np.float32)
+    singular_values = np.linalg.svd(weights.reshape(shape[0], -1), compute_uv=False)
+    np.testing.assert_allclose(singular_values, [2, 2, 2], rtol=1e-6)
+
+
+def test_batch_norm_with_one_value_a_channel(backend):
+    norm = layers.BatchNorm(2)
+    with pytest.raises(ValueError, match="more than one value"):
+        norm(np.array([[1, 2]]))
+    assert nn.to_numpy(norm.running_var).tolist() == [1, 1]
+    np.testing.assert_allclose(norm.eval()(np.array([[1, 2]])), [[0.999995, 1.99999]], atol=1e-6)
+    norm = layers.BatchNorm(1)
+    y = norm(np.array([1, 3]).reshape(1, 1, 2, 1))
+    np.testing.assert_allclose(np.ravel(y), [-0.999995, 0.999995], atol=1e-6)
+    assert (norm.running_mean.item(), norm.running_var.item()) == pytest.approx((0.2, 1.1))
+
+
+def test_a_shape_error_names_the_layer_what_it_got_and_what_it_expected():
+    model = nn.Sequential(layers.Flatten(), layers.Residual(layers.Dense(5, 6)))
+    message = r"^Dense at layers.1.body.layers.0 got \(2, 6\): .* expect .* \(…, 5\)"
+    with pytest.raises(ValueError, match=message):
+        model(np.zeros((2, 2, 3)))
+
+
+@pytest.mark.parametrize(
     ("mistake", "complaint"),
     [
         (lambda: setattr(layers.Dense(1, 1), "bias", nn.Tensor([1])), r"bias.assign"),
+        (lambda: layers.Embedding(3, 2)(np.array([1, 3])), "from 0 to 2, not 3"),
+        (
+            lambda: nn.Sequential(layers.GRU(1, 1), layers.Dense(1, 1))(np.ones((1, 1, 1))),
+            "returns",
+        ),
         (lambda: layers.Dense(0, 3), "above 0"),
         (lambda: layers.Conv2D(1, 1, 3, activation="tan"), "tanh"),
         (lambda: nn.Sequential(layers.ReLU), "already built"),

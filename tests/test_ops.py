@@ -1,74 +1,17 @@
 import numpy as np
 import pytest
-import torch
 import torch.nn.functional as F
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 
 import nnet_gpu as nn
-from nnet_gpu import losses, ops
+from nnet_gpu import losses, ops, testing
+from nnet_gpu.ops import activations
+from tests.pytorch_suite.functions import channels_last, with_options
 from tests.reference import assert_matches_torch, normal
 
-PICKS = np.array([[0, 0, 3], [2, 1, 2], [3, 3, 3]])
-ROWS = np.array([[0, 2, 1, 1], [0, 0, 1, 2]])
-
-# Ours, PyTorch's (None where it is spelled the same), and the shapes of the inputs.
-CASES = {
-    "add": (lambda a, b: a + b, None, (3, 1), (2, 1, 4)),
-    "subtract": (lambda a, b: 1 - a - b, None, (3, 4), (4,)),
-    "multiply": (lambda a, b: -a * b * 3, None, (), (3, 4)),
-    "divide": (lambda a, b: a / b + 2 / a, None, (3, 4), (3, 1)),
-    "power": (lambda a, b: abs(a) ** b + a**2 + 2**b + a**0, None, (3, 4), (4,)),
-    "exp": (ops.exp, torch.exp, (5,)),
-    "log": (lambda x: ops.log(x * x), lambda x: (x * x).log(), (5,)),
-    "sqrt": (lambda x: ops.sqrt(x * x + 1), lambda x: (x * x + 1).sqrt(), (5,)),
-    "relu": (ops.relu, torch.relu, (30, 11)),
-    "clamp": (lambda x: x.clamp(-0.5, 0.3) + x.clamp(min=0) * x.clamp(max=0.5), None, (4, 5)),
-    "sum": (lambda x: x.sum(axis=(0, -1), keepdims=True) + x.sum(), None, (2, 3, 4)),
-    "mean": (lambda x: x.mean(axis=1) * x.mean(), None, (2, 3, 4)),
-    "max": (lambda x: x.max(axis=(0, 2)) + x.max(), lambda x: x.amax((0, 2)) + x.max(), (2, 3, 4)),
-    "min": (lambda x: x.min(-1, keepdims=True), lambda x: x.amin(-1, keepdim=True), (3, 4)),
-    "reshape": (lambda x: x.T.reshape(2, -1) * x.reshape((2, 6)), None, (3, 4)),
-    "transpose": (lambda x: x.transpose(1, -1, 0), lambda x: x.permute(1, 2, 0), (2, 3, 4)),
-    "slice": (lambda x: x[1:, None, ..., ::2] * x[0, -1], None, (3, 4)),
-    "repeated rows": (lambda x: x[[0, 0, 2]], None, (3, 4)),
-    "rows and columns": (lambda x: x[np.arange(3), np.array([1, -1, 1])], None, (3, 4)),
-    "mask": (lambda x: x[np.array([True, False, True]), 1:], None, (3, 4)),
-    "gather": (lambda x: x.gather(1, PICKS), lambda x: x.gather(1, torch.tensor(PICKS)), (3, 4)),
-    "gather rows": (lambda x: x.gather(0, ROWS), lambda x: x.gather(0, torch.tensor(ROWS)), (3, 4)),
-    "gather the best": (
-        lambda a, b: a.gather(-1, b.argmax(-1, keepdims=True)) * b,
-        None,
-        (5, 18),
-        (5, 18),
-    ),
-    "matmul": (lambda a, b: a @ b, None, (2, 1, 3, 4), (3, 4, 5)),
-    "matmul of vectors": (lambda a, b: b @ (b @ a), None, (4, 4), (4,)),
-    "linear": (ops.linear, F.linear, (2, 3, 4), (5, 4), (5,)),
-    "huber": (losses.huber, F.huber_loss, (700,), (700,)),
-    "huber, summed": (
-        lambda a, b: losses.huber(a, b, delta=0.3, reduction="sum"),
-        lambda a, b: F.huber_loss(a, b, delta=0.3, reduction="sum"),
-        (4, 5),
-        (4, 5),
-    ),
-    "mse": (losses.mse, F.mse_loss, (4, 5), (4, 5)),
-    "mse, each": (
-        lambda a, b: losses.mse(a, b, "none"),
-        lambda a, b: F.mse_loss(a, b, reduction="none"),
-        (4, 5),
-        (4, 5),
-    ),
-}
-
-
-@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-10), (np.float32, 1e-4)])
-@pytest.mark.parametrize("name", CASES)
-def test_values_and_gradients_match_pytorch(backend, name, dtype, tolerance):
-    ours, theirs, *shapes = CASES[name]
-    arrays = [normal(*shape, seed=i).astype(dtype) for i, shape in enumerate(shapes)]
-    assert_matches_torch(ours, theirs or ours, *arrays, tolerance=tolerance)
+MODES = ["constant", "edge", "reflect", "wrap"]
 
 
 @given(npst.mutually_broadcastable_shapes(num_shapes=2, max_dims=4, max_side=3))
@@ -86,12 +29,83 @@ def test_any_index_sends_each_gradient_to_the_element_that_numpy_picks(data):
     key = data.draw(
         npst.basic_indices(shape, allow_newaxis=True) | npst.integer_array_indices(shape)
     )
-    places = np.arange(24).reshape(shape)
+    check_index(shape, key)
+
+
+def check_index(shape, key):
+    places = np.arange(np.prod(shape)).reshape(shape)
     x = nn.Tensor(places, requires_grad=True)
     picked = x[key]
     picked.sum().backward()
     assert np.array_equal(picked.data, places[key])
-    assert np.array_equal(x.grad.ravel(), np.bincount(np.ravel(places[key]), minlength=24))
+    assert np.array_equal(x.grad.ravel(), np.bincount(np.ravel(places[key]), minlength=x.size))
+
+
+@given(st.data())
+def test_arrays_mixed_with_slices_and_masks(data):
+    shape = (3, 4, 2, 2)
+    parts = [
+        st.slices(size)
+        | st.integers(-size, size - 1)
+        | st.lists(st.integers(-size, size - 1), min_size=2, max_size=2)
+        | st.just(np.arange(size) < 2)
+        for size in shape
+    ]
+    key = list(data.draw(st.tuples(*parts))[: data.draw(st.integers(1, 4))])
+    key.insert(data.draw(st.integers(0, len(key))), None)
+    check_index(shape, tuple(key))
+
+
+@given(npst.array_shapes(max_dims=4, max_side=3), st.booleans(), st.data())
+def test_any_reduction_has_numpys_value_and_the_slope_that_can_be_measured(shape, keepdims, data):
+    axis = data.draw(st.none() | npst.valid_tuple_axes(len(shape), min_size=1))
+    name, x = data.draw(st.sampled_from(["sum", "mean", "max", "min", "var"])), normal(*shape)
+    expected = getattr(np, name)(x, axis=axis, keepdims=keepdims)
+    np.testing.assert_allclose(getattr(ops, name)(x, axis, keepdims), expected, strict=True)
+    testing.check_gradients(lambda x: getattr(ops, name)(x, axis, keepdims), x)
+
+
+@given(st.integers(1, 4), st.integers(0, 9), st.integers(0, 9), st.sampled_from(MODES))
+def test_any_padding_is_numpys(size, before, after, mode):
+    x = normal(size, 2)
+    assert np.array_equal(ops.pad(x, (before, after), mode), np.pad(x, (before, after), mode))
+
+
+@settings(max_examples=15)
+@given(st.tuples(*[st.integers(1, 4)] * 4), st.integers(0, 2), st.booleans())
+def test_any_pooling_and_transposed_convolution(backend, sizes, padding, maximum):
+    kernel, stride, dilation, slack = sizes
+    x, padding = normal(2, kernel + slack, 3), min(padding, kernel // 2)
+    name, sliding = "max_pool1d" if maximum else "avg_pool1d", (kernel, stride, padding)
+    pools = with_options(getattr(ops, name), *sliding), channels_last(getattr(F, name), *sliding)
+    assert_matches_torch(*pools, x)
+    options = {"stride": stride, "padding": padding, "dilation": dilation}
+    options["output_padding"] = slack % stride
+    ours = with_options(ops.conv_transpose1d, **options)
+    assert_matches_torch(
+        ours, channels_last(F.conv_transpose1d, **options), x, normal(3, kernel, 2)
+    )
+
+
+def test_a_transposed_convolution_with_same_padding_multiplies_the_size():
+    y = ops.conv_transpose2d(normal(1, 5, 4, 2), normal(2, 3, 4, 3), stride=2, padding="same")
+    assert y.shape == (1, 10, 8, 3)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", activations.BY_NAME)
+def test_no_activation_overflows_far_out(name):
+    x = nn.Tensor([-1e4, -100, 0, 100, 1e4], requires_grad=True)
+    (y := getattr(ops, name)(x)).sum().backward()
+    assert np.isfinite([y.data, x.grad]).all()
+
+
+@pytest.mark.parametrize("labels", [[1], [[0, 1, 0]]])
+def test_cross_entropy_with_a_class_that_is_masked_out(backend, labels):
+    logits = nn.Tensor([[-np.inf, 3, 3]], requires_grad=True)
+    (loss := losses.cross_entropy(logits, labels)).backward()
+    assert loss.item() == pytest.approx(np.log(2))
+    np.testing.assert_allclose(nn.to_numpy(logits.grad), [[0, -0.5, 0.5]], atol=1e-6)
 
 
 def test_an_index_into_more_elements_than_there_are_threads(backend):
@@ -126,6 +140,10 @@ def test_nan_is_never_hidden(every_backend):
         (lambda x: x.gather(1, np.array([0, 1, 2])), r"\(3, any\)"),
         (lambda x: x[nn.Tensor([0, 1])], "dtype=int"),
         (lambda x: x @ x, r"\(3, 4\) and \(3, 4\)"),
+        (lambda x: losses.cross_entropy(x, [0, 4, 1]), "from 0 to 3, not 4"),
+        (lambda x: losses.cross_entropy(x, [[0], [1], [2]]), r"class numbers of shape \(3,\)"),
+        (lambda x: losses.mae(x, x, sample_weight=x[0]), r"sample_weight of shape \(3,\)"),
+        (lambda x: ops.split(x, 2), "equal parts"),
         (lambda x: x.clamp(1, 0), "Swap"),
         (lambda x: ops.linear(x, x.T), r"\(…, 3\), not \(3, 4\)"),
         (lambda x: ops.linear(x, x, x[0]), r"bias must have shape \(3,\)"),

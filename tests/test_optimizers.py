@@ -1,57 +1,8 @@
 import numpy as np
 import pytest
-import torch
 
 import nnet_gpu as nn
 from nnet_gpu import optim, state
-from tests.reference import normal
-
-RULES = {
-    "sgd": (optim.SGD, torch.optim.SGD, {}),
-    "sgd with momentum": (optim.SGD, torch.optim.SGD, {"momentum": 0.9}),
-    "rmsprop": (optim.RMSProp, torch.optim.RMSprop, {}),
-    "centred rmsprop": (optim.RMSProp, torch.optim.RMSprop, {"alpha": 0.9, "centered": True}),
-    "adam": (optim.Adam, torch.optim.Adam, {}),
-    "adam with no momentum": (optim.Adam, torch.optim.Adam, {"betas": (0.0, 0.9), "eps": 1e-3}),
-}
-
-
-def follow_pytorch(rule, shapes, dtype, tolerance, max_norm=None, max_value=None):
-    our_class, their_class, options = RULES[rule]
-    ours = [nn.Parameter(normal(*shape).astype(dtype)) for shape in shapes]
-    theirs = [torch.tensor(nn.to_numpy(p), dtype=torch.float64) for p in ours]
-    our_optimizer = our_class(
-        ours, 0.01, max_grad_norm=max_norm, max_grad_value=max_value, **options
-    )
-    their_optimizer = their_class(theirs, 0.01, **options)
-    for step in range(10):
-        for i, (our, their) in enumerate(zip(ours, theirs, strict=True)):
-            # Small on some steps, so that the norm is below its limit too.
-            our.grad = np.asarray(
-                normal(*our.shape, seed=100 * step + i) / 100 ** (step % 2), dtype
-            )
-            their.grad = torch.tensor(our.grad, dtype=torch.float64)
-        if max_value:
-            torch.nn.utils.clip_grad_value_(theirs, max_value)
-        if max_norm:
-            torch.nn.utils.clip_grad_norm_(theirs, max_norm)
-        our_optimizer.step()
-        their_optimizer.step()
-    for our, their in zip(ours, theirs, strict=True):
-        np.testing.assert_allclose(nn.to_numpy(our), their, atol=tolerance, rtol=0)
-
-
-@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-12), (np.float32, 2e-6)])
-@pytest.mark.parametrize("rule", RULES)
-def test_ten_steps_match_pytorch(backend, rule, dtype, tolerance):
-    follow_pytorch(rule, [(3, 5), (), (7,)], dtype, tolerance)
-
-
-@pytest.mark.parametrize(("max_norm", "max_value"), [(5.0, None), (None, 0.5), (5.0, 0.5)])
-def test_clipping_over_many_and_large_parameters(backend, max_norm, max_value):
-    shapes = [(200, 201), *((size,) for size in range(1, 20))]
-    # PyTorch adds 1e-6 to the norm that it divides by.
-    follow_pytorch("sgd with momentum", shapes, np.float64, 1e-8, max_norm, max_value)
 
 
 def after_gradients(make, *grads):
@@ -94,12 +45,25 @@ def test_a_parameter_with_no_gradient_keeps_no_stale_one(backend):
 
 
 def test_backward_refuses_weights_that_have_changed_since_forward():
-    weight = nn.Parameter([2.0])
+    sgd = optim.SGD([weight := nn.Parameter([2.0])], lr=1)
     first, second, needs_no_values = (weight * weight).sum(), (weight * weight).sum(), weight + 1
-    optim.SGD([weight], lr=1).minimize(first)
+    sgd.minimize(first)
     needs_no_values.backward()
     with pytest.raises(RuntimeError, match="changed since the forward pass"):
         second.backward()
+
+
+def test_an_optimizer_of_ones_own_is_only_its_rule(backend):
+    class Lion(optim.Optimizer):
+        moments = 1
+
+        def rule(self, weight, grad, moments, step):
+            old = moments[0]
+            moments[0] = 0.5 * old + 0.5 * grad
+            return weight - step.lr * optim.formula.where(0.9 * old + 0.1 * grad > 0, 1, -1)
+
+    weight, _ = after_gradients(lambda p: Lion(p, lr=0.25, max_grad_value=4), 100, -4, -4)
+    assert weight.item() == 1 - 0.25 - 0.25 + 0.25
 
 
 def test_two_optimizers_can_share_a_parameter(backend):

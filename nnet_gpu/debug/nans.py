@@ -1,6 +1,7 @@
 """Stopping at the op that first makes a NaN."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -32,17 +33,23 @@ class NanWatcher(Locator):
                 results = [
                     r for r, needed in zip(results, subject.needs_grad, strict=False) if needed
                 ]
-            if found := self._first_fault(results):
-                how = "was given to" if self._first_fault(arguments) else "was made by"
-                raise FloatingPointError(f"{found} {how} {self.place_of(subject, event)}")
+            if _any(_is_nan, results):
+                how = "was given to" if _any(_is_nan, arguments) else "was made by"
+                raise FloatingPointError(f"a NaN {how} {self.place_of(subject, event)}")
+            # An infinity that an op is given may well be meant, as in a mask.
+            if self.infinity and _any(_is_infinite, results) and not _any(_is_infinite, arguments):
+                raise FloatingPointError(f"an infinity was made by {self.place_of(subject, event)}")
         return result
 
-    def _first_fault(self, values: Any) -> str:
-        for value in map(streams.join, values):
-            if getattr(getattr(value, "dtype", None), "kind", "") == "f":
-                xp = device.module_of(value)
-                if xp.isnan(value).any():
-                    return "a NaN"
-                if self.infinity and not xp.isfinite(value).all():
-                    return "an infinity"
-        return ""
+
+def _is_nan(value: Any) -> Any:
+    return value != value
+
+
+def _is_infinite(value: Any) -> Any:
+    return abs(value) == math.inf
+
+
+def _any(test: Callable[[Any], Any], values: Any) -> bool:
+    found = (test(value) for value in map(streams.join, values) if value is not None)
+    return any(each.any() if device.is_array(each) else each for each in found)

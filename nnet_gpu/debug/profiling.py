@@ -31,15 +31,20 @@ class Profile:
     def __init__(self) -> None:
         self.ops: dict[str, Cost] = {}
         self.kernels: dict[str, Cost] = {}
+        self._in_kernel = False
 
     def __call__(self, event: tracing.Event, subject: Any, arguments: Any, run: Callable) -> Any:
-        if event == "kernel":
+        if event == "kernel" and not self._in_kernel:  # One NumPy twin may call another.
             cost = self.kernels.setdefault(subject, Cost())
         elif event in ("forward", "backward", "step"):
             cost = self.ops.setdefault(f"{type(subject).__name__}.{event}", Cost())
         else:
             return run()
-        result, seconds = _timed(run)
+        self._in_kernel = event == "kernel"
+        try:
+            result, seconds = _timed(run)
+        finally:
+            self._in_kernel = False
         cost.calls += 1
         cost.seconds += seconds
         return result

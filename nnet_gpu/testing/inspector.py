@@ -22,6 +22,7 @@ class Inspector(Locator):
     def __init__(self, allows_float64: bool) -> None:
         super().__init__()
         self.allows_float64 = allows_float64
+        self.going_back_through = ""
         self.own_ops: list[tuple[Op, list[Any], str]] = []
         """Each call of a user's op: a copy from before it ran, its inputs, and where it was."""
         self.results: list[tuple[str, bytes]] = []
@@ -38,7 +39,8 @@ class Inspector(Locator):
             raise Fault(f"{place}: {type(error).__name__}: {error}") from error
 
     def breaks_capture(self, hazard: str) -> NoReturn:
-        raise Fault(f"{self.here()}: this cannot be part of a CUDA graph, as it {hazard}.")
+        place = ", ".join(filter(None, [self.going_back_through, self.here()]))
+        raise Fault(f"{place}: this cannot be part of a CUDA graph, as it {hazard}.")
 
     def module(self, module: Any, inputs: Any, run: Callable) -> Any:
         result = run()
@@ -69,8 +71,9 @@ class Inspector(Locator):
         if is_builtin(op):
             return host_use.watched(run())
         grad, place = arguments[0], self.place_of(op, "backward")
-        before = _bytes(grad)
+        before, self.going_back_through = _bytes(grad), place
         result = run()
+        self.going_back_through = ""
         grads = result if isinstance(result, tuple | list) else [result]
         if _bytes(grad) != before:
             raise Fault(f"{place}: it changes the gradient in place, and other ops may share that.")

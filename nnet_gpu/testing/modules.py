@@ -11,6 +11,7 @@ from nnet_gpu.autograd import Op, Tensor, no_grad, to_numpy
 from nnet_gpu.capturing import CaptureError, capture
 from nnet_gpu.debug.drawing import nodes_of, sources_of
 from nnet_gpu.debug.nans import stop_on_nan
+from nnet_gpu.debug.places import is_builtin
 from nnet_gpu.module import Module
 from nnet_gpu.testing import attributes, host_use
 from nnet_gpu.testing.gradients import gradient_fault
@@ -140,18 +141,17 @@ def _go_back(outputs: list[Tensor]) -> None:
 
 
 def _place_of_variable(root: Module, name: str, method: str = "__init__") -> str:
-    owner = max(
-        (path for path in root.modules() if not path or name.startswith(f"{path}.")), key=len
-    )
+    """In the innermost of the user's own layers that holds it."""
+    holders = [path for path in root.modules() if not path or name.startswith(f"{path}.")]
+    owner = max(holders, key=lambda path: (not is_builtin(root.modules()[path]), len(path)))
     attribute = name.removeprefix(owner).lstrip(".").partition(".")[0]
     return attributes.place_of(root, (owner, attribute), method)
 
 
 def _check_is_finite(trial: Trial) -> None:
-    arrays = [to_numpy(value) for value in trial.computed if value is not None]
-    if not all(np.isfinite(array).all() for array in arrays):
+    if not all(np.isfinite(to_numpy(x)).all() for x in trial.computed if x is not None):
         try:
-            trial.run(stop_on_nan(infinity=not any(np.isnan(array).any() for array in arrays)))
+            trial.run(stop_on_nan(infinity=True))
         except FloatingPointError as error:
             raise Fault(f"{error}.") from None
 

@@ -116,6 +116,10 @@ class ndarray:
         raise AttributeError(name)
 
     @property
+    def T(self):
+        return self.transpose()
+
+    @property
     def data(self):
         return SimpleNamespace(ptr=self.values.ctypes.data)
 
@@ -185,7 +189,7 @@ class ndarray:
         streams.refuse_in_capture("cuBLAS")
         return computed(operator.matmul)(self, other)
 
-    __neg__ = computed(operator.neg)
+    __neg__, __abs__ = computed(operator.neg), computed(operator.abs)
 
 
 def _reflected(function):

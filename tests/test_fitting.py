@@ -1,0 +1,137 @@
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+import nnet_gpu as nn
+from nnet_gpu import layers, optim
+from tests.reference import normal
+
+X, WEIGHTS, LABELS = normal(22, 3), abs(normal(22)), np.arange(22) % 4
+
+
+def classifier(*more):
+    return nn.Sequential(layers.Dense(3, 4), *more)
+
+
+def test_fit_follows_a_loop_written_in_pytorch(backend):
+    model = classifier()
+    w, b = (
+        torch.tensor(nn.to_numpy(p), dtype=float, requires_grad=True) for p in model.parameters()
+    )
+    model.compile(optim.SGD(model.parameters(), lr=0.5), "cross_entropy", ["accuracy"])
+    history = model.fit(
+        X,
+        LABELS,
+        epochs=4,
+        batch_size=7,
+        shuffle=False,
+        sample_weight=WEIGHTS,
+        validation_split=0.2,
+    )
+
+    def measure(rows):
+        logits, labels = F.linear(torch.tensor(X[rows]), w, b), torch.tensor(LABELS[rows])
+        each = F.cross_entropy(logits, labels, reduction="none") * torch.tensor(WEIGHTS[rows])
+        return each.mean(), (logits.argmax(1) == labels).double().mean()
+
+    sgd, expected = torch.optim.SGD([w, b], 0.5), []
+    for _ in range(4):
+        totals = np.zeros(2)
+        for rows in (range(7), range(7, 14), range(14, 18)):
+            loss, accuracy = measure(rows)
+            totals += np.array([loss.item(), accuracy]) * len(rows) / 18
+            sgd.zero_grad()
+            loss.backward()
+            sgd.step()
+        expected.append([*totals, *(value.item() for value in measure(range(18, 22)))])
+    assert list(history) == ["loss", "accuracy", "val_loss", "val_accuracy"]
+    np.testing.assert_allclose(np.transpose(list(history.values())), expected, atol=1e-5)
+    predicted = model.predict(X, batch_size=4)
+    assert predicted.dtype == np.float32
+    np.testing.assert_allclose(predicted, F.linear(torch.tensor(X), w, b).detach(), atol=1e-5)
+
+
+def test_evaluate_and_predict_use_eval_mode_and_change_nothing(backend):
+    model = classifier(layers.BatchNorm(4), layers.Dropout()).compile("adam", "mse", ["mae"])
+    wanted = normal(22, 4)
+    first = model.train_on_batch(X, wanted)
+    before, errors = model.get_state(), model.predict(X) - wanted
+    scores = model.evaluate(X, wanted, batch_size=5)
+    assert scores == pytest.approx({"loss": (errors**2).mean(), "mae": abs(errors).mean()})
+    np.testing.assert_equal(model.get_state(), before)
+    assert (list(first), model.training) == (["loss", "mae"], True)
+
+
+@pytest.mark.parametrize(
+    ("loss", "last"),
+    [("binary_cross_entropy", "sigmoid"), ("binary_cross_entropy_with_logits", None)],
+)
+def test_a_binary_classifier_takes_targets_that_are_no_column(loss, last, capsys):
+    model = nn.Sequential().add(layers.Dense(3, 1, activation=last))
+    model.compile(optim.Adam(model.parameters(), 0.1), loss, "accuracy")
+    model.fit(
+        nn.DataLoader(X, X[:, 0] > 0, shuffle=True), epochs=150, validation_data=(-X, X[:, 0] < 0)
+    )
+    assert model.evaluate(X.tolist(), X[:, 0] > 0)["accuracy"] == 1
+    assert capsys.readouterr().out.splitlines()[-1].startswith("epoch 150/150  loss 0.")
+
+
+def test_a_recurrent_network_learns_to_remember_the_first_token():
+    tokens = np.random.default_rng(0).integers(3, size=(200, 4))
+    model = nn.Sequential(
+        layers.Embedding(3, 8), layers.LSTM(8, 16, returns="last"), layers.Dense(16, 3)
+    )
+    model.compile(optim.Adam(model.parameters(), 0.02), "cross_entropy", ["accuracy"])
+    assert model.fit(tokens, tokens[:, 0], epochs=20, verbose=False)["accuracy"][-1] == 1
+
+
+def test_the_loader_shuffles_afresh_and_gives_each_item_once(backend):
+    def orders():
+        nn.seed(0)
+        loader = nn.DataLoader(np.arange(22), -X[:, :2], batch_size=5, shuffle=True)
+        passes = [list(loader) for _ in range(2)]
+        assert [len(rows) for rows, _ in passes[0]] == [5, 5, 5, 5, 2]
+        assert all(np.array_equal(nn.to_numpy(x), -X[nn.to_numpy(i), :2]) for i, x in passes[1])
+        return [
+            [i for rows, _ in batches for i in nn.to_numpy(rows).tolist()] for batches in passes
+        ]
+
+    first, second = orders()
+    assert sorted(first) == sorted(second) == list(range(22)) != first != second
+    assert orders() == [first, second]
+    assert len(list(nn.DataLoader(X, batch_size=5, drop_last=True))) == 4
+
+
+def test_a_layer_added_later_counts(backend):
+    model = classifier()
+    plain = model.predict(X, batch_size=2)
+    np.testing.assert_allclose(model.add(lambda x: -x).predict(X, batch_size=2), -plain)
+
+
+def test_summary(capsys):
+    nn.Sequential(layers.Conv1D(3, 400, 2), layers.Flatten(), abs).summary((5, 3))
+    assert capsys.readouterr().out.splitlines() == [
+        "layer      output           parameters",
+        "0 Conv1D   (batch, 4, 400)       2,800",
+        "1 Flatten  (batch, 1600)             0",
+        "2 abs      (batch, 1600)             0",
+        "total                            2,800",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("mistake", "complaint"),
+    [
+        (lambda model: model.fit(X, LABELS), "compile first"),
+        (lambda model: model.compile("adm"), "adam"),
+        (lambda model: model.compile(optim.Adam), "model.parameters"),
+        (lambda model: model.compile(loss="crossentropy"), "cross_entropy"),
+        (lambda model: model.compile().fit(X, LABELS[1:]), r"\[22, 21\]"),
+        (lambda model: model.compile().fit(X), "both x and y"),
+        (lambda model: model.compile().fit(X, ["cat"] * 22), "Number the classes"),
+    ],
+)
+def test_a_mistake_is_explained(mistake, complaint):
+    with pytest.raises((ValueError, TypeError, RuntimeError), match=complaint):
+        mistake(classifier())
