@@ -1,6 +1,5 @@
 """`Sequential`: layers in a row, with training in the manner of Keras."""
 
-import itertools
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -39,13 +38,14 @@ class Sequential(Module):
         return self
 
     def forward(self, x: Any) -> Any:
-        for before, layer in itertools.pairwise([None, *self.layers]):
+        before = None
+        for layer in self.layers:
             if isinstance(x, tuple) and getattr(before, "returns", None) == "both":
                 raise ValueError(
                     f"{type(before).__name__} gives its outputs and its state, and the next layer "
                     'expects one tensor. Pass it returns="sequence" or returns="last".'
                 )
-            x = layer(x)
+            x, before = layer(x), layer
         return x
 
     def __getitem__(self, position: int) -> Any:

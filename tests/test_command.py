@@ -100,7 +100,8 @@ def test_on_a_terminal_progress_is_a_bar():
 
 
 def test_other_names_and_spellings_of_flags():
-    flags = "--algo DQN --env-id=Ms.Pac-Man --eval-episodes 0 --lr 1e-3 --steps 1_0 --Start_E .5 --end-e 1e-1 —seed 3 --no-fire"
+    flags = "--algo DQN --env-id=Ms.Pac-Man --eval-episodes 0 --lr 1e-3 --steps 1_0"
+    flags += " --Start_E .5 --end-e 1e-1 —seed 3 --no-fire"
     more = ["--target-network-frequency", "1,000", "--actions", "NOOP,", "UP", "--run-dir", "a b/é"]
     assert main(["train", *flags.split(), *more]) == 0
     expected = {

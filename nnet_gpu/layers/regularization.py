@@ -55,7 +55,7 @@ class LayerNorm(Normalization):
 
 
 class BatchNorm(Normalization):
-    """y = (x − mean) / √(variance + ε) · weight + bias, for each channel of x: (batch, …, channels).
+    """y = (x − mean) / √(variance + ε) · weight + bias, by channel, for x: (batch, …, channels).
 
     Training uses the batch's mean and variance, and moves the running ones `momentum` of the way to
     them, the variance unbiased. Eval mode uses the running ones.

@@ -170,7 +170,5 @@ def find_activation(activation: Activation) -> Callable[[Tensor], Tensor]:
     if callable(activation):
         return activation
     if activation not in BY_NAME:
-        raise ValueError(
-            f"there is no activation {activation!r}. Use a function, or one of {', '.join(BY_NAME)}."
-        )
+        raise ValueError(f"there is no activation {activation!r}. Use one of {', '.join(BY_NAME)}.")
     return BY_NAME[activation]

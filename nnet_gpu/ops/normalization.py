@@ -21,7 +21,7 @@ class Standardize(Op):
         return self.y
 
     def backward(self, grad: Array) -> Array:
-        # Shifting or scaling x changes nothing, so the parts of the gradient that would are removed.
+        # Shifting or scaling x changes nothing, so those parts of the gradient are taken out.
         return (grad - self.mean(grad) - self.y * self.mean(grad * self.y)) / self.deviation
 
 

@@ -94,7 +94,7 @@ def conv(
 
     x: (batch, *size, channels), padded with zeros; weight: (filters, *kernel size, channels), with
     one, two or three spatial axes. `padding` is a number, one for each axis, a (before, after) pair
-    for each axis, "valid", or "same", which gives ⌈size / stride⌉ outputs and puts an odd zero last.
+    for each axis, "valid", or "same", which gives ⌈size / stride⌉ outputs with an odd zero last.
     """
     x, weight = as_tensor(x), as_tensor(weight)
     _check_images(x, weight, channels=weight.shape[-1:])

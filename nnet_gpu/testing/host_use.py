@@ -29,7 +29,7 @@ REFUSED_FUNCTIONS = {
 
 
 def _notice(hazard: str | None) -> None:
-    """Only in the user's own code: where the engine does these things, it has a kernel for a GPU."""
+    """Only in the user's code: where the engine does these things, it has a kernel for a GPU."""
     if hazard and (tell := report.get()) and not tracing.is_library(sys._getframe(2)):
         tell(hazard)
 

@@ -1,4 +1,4 @@
-"""Watches one pass through a module, and stops at the first thing that is wrong in a layer or op."""
+"""Watches one pass through a module, and stops at the first fault in a layer or an op."""
 
 import copy
 import traceback
@@ -57,7 +57,7 @@ class Inspector(Locator):
             raise Fault(f"{place}: it must return one array, not a {type(result).__name__}.")
         if result.dtype == np.float64 and not self.allows_float64:
             raise Fault(
-                f"{place}: the result is float64 in a float32 network, which slows all that follows. "
+                f"{place}: the result is float64 in a float32 network, which slows what follows. "
                 "NumPy's arrays and scalars are float64 unless told otherwise: make them float32."
             )
         if before and _bytes(before) != _bytes(list(inputs)):
@@ -103,7 +103,7 @@ class Inspector(Locator):
             if source.dtype.kind == "f" and grad_enabled.get():
                 raise Fault(
                     f"{self.here()}: a tensor is made from raw data, so no gradient passes back "
-                    "through it. Compute with tensors or an nn.Op; or if you mean it, under no_grad."
+                    "through it. Compute with tensors or an nn.Op; or if you mean it, use no_grad."
                 )
         elif np.ndim(source):
             self.breaks_capture(host_use.SENDS_AN_ARRAY)

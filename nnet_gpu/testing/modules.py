@@ -123,7 +123,7 @@ class Trial:
                 if node.op and trained and source.op is None and id(source) not in known:
                     raise Fault(
                         f"{inspector.origins[node.op]}: this uses a tensor of shape {source.shape} "
-                        "that would be neither trained nor saved. Make it an nn.Parameter, and keep "
+                        "that would be neither trained nor saved. Make it an nn.Parameter; keep "
                         "it as an attribute of the module, or in a list or a dict there."
                     )
 
