@@ -37,6 +37,7 @@ class CustomModel:
                 "The agent calls it for each network that it needs."
             )
         self.sha256 = self.file and _hash(self.file)
+        self._is_imported = self._build is None
 
     def describe(self) -> dict[str, Any]:
         file = self.file and str(self.file)
@@ -51,6 +52,11 @@ class CustomModel:
         if not isinstance(torso, nn.Module):
             raise ValueError(f"{self.function} must return an nn.Module, not {torso!r}.")
         return torso
+
+    def forget_import(self) -> None:
+        """Have the next build run the file again, as another process would."""
+        if self._is_imported:
+            self._build = None
 
     def _import(self) -> Build:
         assert self.file

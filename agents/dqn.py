@@ -19,6 +19,7 @@ from agents.training.loop import crossings
 from agents.update_rules import move_towards, td_targets, value_of
 from envs.task import EnvSource
 from nnet_gpu import device, losses, optim, state, streams, testing
+from nnet_gpu.testing.modules import check_one_dtype
 from replay import Batch, Layout, Replay, kernels
 from replay.buffer import Draw
 
@@ -189,7 +190,7 @@ class DQN(Agent):
             inputs -= inputs.mean()
         with self._computing():
             inputs *= self._q.scaling.scale
-            testing.check_module(self.online, inputs, rebuild=self._build_network)
+            testing.check_module(self.online, inputs, rebuild=self._build_as_loading_would)
         self._needs_check = False
 
     def get_state(self) -> state.State:
@@ -219,9 +220,16 @@ class DQN(Agent):
             return networks.QNetwork(torso, shape, self._actions, start)
         torso = self.custom_model.build(shape)
         try:
-            return networks.QNetwork(torso, shape, self._actions, start)
+            network = networks.QNetwork(torso, shape, self._actions, start)
         except Exception as error:
             raise explain(error) from error
+        check_one_dtype(network)
+        return network
+
+    def _build_as_loading_would(self) -> networks.QNetwork:
+        if self.custom_model:
+            self.custom_model.forget_import()
+        return self._build_network()
 
     def _build_target(self) -> networks.QNetwork:
         """Built, not copied: a copy of a lambda would still call the online network's layers."""

@@ -84,16 +84,21 @@ class QNetwork(nn.Module):
         self.head = layers.Dense(_feature_count(torso, shape), actions, init=start)
 
     def forward(self, observations: nn.Tensor) -> nn.Tensor:
-        return self.head(self.torso(observations))
+        return self.head(_features(self.torso, observations, self.head.weight.shape[1]))
 
 
 def _feature_count(torso: nn.Module, shape: Shape) -> int:
     with nn.no_grad(), torso.evaluating(), np.errstate(all="ignore"):
-        features = torso(np.zeros((2, *shape), np.float32))
-    if getattr(features, "ndim", None) != 2 or len(features) != 2:
-        got = getattr(features, "shape", f"a {type(features).__name__}")
+        return _features(torso, nn.Tensor(np.zeros((1, *shape), np.float32))).shape[1]
+
+
+def _features(torso: nn.Module, observations: nn.Tensor, count: int | None = None) -> nn.Tensor:
+    features, batch = torso(observations), len(observations)
+    shape: Shape = getattr(features, "shape", ())
+    if len(shape) != 2 or shape != (batch, count or shape[1]) or features.dtype.kind != "f":
+        got = f"{features.dtype} of shape {shape}" if shape else f"a {type(features).__name__}"
         raise ValueError(
-            f"{type(torso).__name__} returns {got} for a batch of 2, and a torso must return a "
-            "Tensor of shape (batch, features). End it with Flatten()."
+            f"the torso, {type(torso).__name__}, gives {got} for a batch of {batch}, and must give "
+            f"floats of shape ({batch}, {count or 'features'}). Does it end with Flatten()?"
         )
-    return features.shape[1]
+    return features

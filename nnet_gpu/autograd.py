@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 import heapq
 import itertools
 from collections.abc import Callable, Iterator
@@ -47,6 +48,9 @@ class Op:
     exact_backward = True
     """False says that the gradient is an estimate on purpose, so that checks leave it alone."""
 
+    may_be_view = False
+    """True if the result can share its first input's memory, as a reshape's does."""
+
     xp: ModuleType
     needs_grad: tuple[bool, ...]
     _inputs: list[Any]
@@ -69,7 +73,9 @@ class Op:
         )
         arrays = [x.data if isinstance(x, Tensor) else x for x in inputs]
         output = Tensor.wrap(tracing.call("forward", op, op.forward, *arrays))
-        if any(op.needs_grad):
+        if op.may_be_view:
+            output.viewed = inputs[0].viewed
+        if any(op.needs_grad) and output.dtype.kind == "f":
             op._inputs, op._time = inputs, next(clock)
             output.op, output.requires_grad = op, True
         return output
@@ -141,13 +147,7 @@ def _run_backward(op: Op, grad: Array) -> list[tuple[Tensor, Any]]:
             f"an earlier backward pass went through this {name} and freed it. "
             "Add the losses up and call backward once, or run the forward pass again."
         )
-    for x in inputs:
-        if getattr(x, "changed_at", 0) > op._time and any(x.data is v for v in vars(op).values()):
-            raise RuntimeError(
-                f"a {type(x).__name__} that this {name} needs has changed since the forward pass. "
-                "Call backward before the optimizer's step or the assign, or run forward again."
-            )
-    result = tracing.call("backward", op, op.backward, grad)
+    result = tracing.call("backward", op, functools.partial(_backward_if_still_valid, op), grad)
     grads = result if isinstance(result, tuple | list) else [result]
     if len(grads) != len(inputs):
         raise ValueError(
@@ -170,6 +170,19 @@ def _run_backward(op: Op, grad: Array) -> list[tuple[Tensor, Any]]:
     return wanted
 
 
+def _backward_if_still_valid(op: Op, grad: Array) -> Any:
+    for x in op._inputs:
+        variable = getattr(x, "viewed", None)
+        if variable is not None and variable.changed_at > op._time:
+            kept = any(x.data is saved for saved in vars(op).values())
+            if kept and op.xp.may_share_memory(x.data, variable.data):
+                raise RuntimeError(
+                    f"a {type(variable).__name__} that this {type(op).__name__} needs has changed "
+                    "since the forward pass. Change it before that, or after backward."
+                )
+    return op.backward(grad)
+
+
 class Tensor(Operators):
     """An array on the current device that remembers how it was computed.
 
@@ -182,14 +195,17 @@ class Tensor(Operators):
     op: Op | None = None
     hooks: tuple[Callable[[Array], Any], ...] = ()
 
+    viewed: Any = None
+    """The Parameter or Buffer whose memory this may be. Those are the only ones that change."""
+
     def __init__(self, data: Any, requires_grad: bool = False, dtype: Any = None) -> None:
         data = data.data if isinstance(data, Tensor) else data
         if dtype is None:
             dtype = np.float64 if getattr(data, "dtype", "") == "float64" else np.float32
         if requires_grad and np.dtype(dtype).kind != "f":
             raise TypeError(f"a tensor of {np.dtype(dtype)} has no gradient. Use a float dtype.")
-        xp = device.current().xp
-        self.data = tracing.call("new tensor", self, device.to_module, xp, data, dtype)
+        convert = functools.partial(device.to_module, device.current().xp, dtype=dtype)
+        self.data = tracing.call("new tensor", self, convert, data)
         self.requires_grad = requires_grad
 
     @staticmethod
@@ -233,7 +249,9 @@ class Tensor(Operators):
 
     def detach(self) -> Tensor:
         """The same values, cut from the graph."""
-        return Tensor.wrap(self.data)
+        detached = Tensor.wrap(self.data)
+        detached.viewed = self.viewed
+        return detached
 
     @property
     def shape(self) -> tuple[int, ...]:

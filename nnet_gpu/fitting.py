@@ -1,5 +1,6 @@
 """Supervised training, as `Sequential.compile` sets it up."""
 
+import functools
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -18,19 +19,15 @@ Measure = Callable[..., Tensor]
 
 
 def accuracy(prediction: Tensor, target: Tensor) -> Tensor:
-    """The share of right answers. With one output for each target, a logit above 0 means yes."""
+    """The share of right answers: the greatest of several outputs, or a lone one above ½."""
     if prediction.shape == target.shape and (prediction.ndim == 1 or prediction.shape[-1] == 1):
-        return ((prediction > 0) == (target > 0.5)).mean()
+        return _binary_accuracy(prediction, target)
     labels = target.argmax(axis=-1) if target.shape == prediction.shape else target
     return (prediction.argmax(axis=-1) == labels).mean()
 
 
-def _accuracy_of_probabilities(prediction: Tensor, target: Tensor) -> Tensor:
-    return ((prediction > 0.5) == (target > 0.5)).mean()
-
-
-def _accuracy_of_logits(prediction: Tensor, target: Tensor) -> Tensor:
-    return ((prediction > 0) == (target > 0.5)).mean()
+def _binary_accuracy(prediction: Tensor, target: Tensor, threshold: float = 0.5) -> Tensor:
+    return ((prediction > threshold) == (target > 0.5)).mean()
 
 
 LOSSES: dict[str, Measure] = {name: getattr(losses, name) for name in losses.__all__}
@@ -40,8 +37,8 @@ OPTIMIZERS = {
     if isinstance(value, type) and value is not optim.Optimizer
 }
 BINARY_ACCURACIES: dict[Measure, Measure] = {
-    losses.binary_cross_entropy: _accuracy_of_probabilities,
-    losses.binary_cross_entropy_with_logits: _accuracy_of_logits,
+    losses.binary_cross_entropy: _binary_accuracy,
+    losses.binary_cross_entropy_with_logits: functools.partial(_binary_accuracy, threshold=0),
 }
 
 
@@ -63,12 +60,12 @@ class Fitter:
             raise TypeError("optimizer must be a name, or one like optim.Adam(model.parameters()).")
         self.optimizer = optimizer
         known = LOSSES | {"accuracy": BINARY_ACCURACIES.get(self.loss, accuracy)}
-        self.metrics = {
-            metric if isinstance(metric, str) else metric.__name__: _look_up(
-                "metric", metric, known
-            )
-            for metric in ([metrics] if isinstance(metrics, str) else metrics)
-        }
+        self.metrics: dict[str, Measure] = {}
+        for metric in [metrics] if isinstance(metrics, str) else metrics:
+            name = metric if isinstance(metric, str) else getattr(metric, "__name__", "<unnamed>")
+            if name.startswith("<") or name in ("loss", *self.metrics):
+                name = f"metric_{len(self.metrics) + 1}"
+            self.metrics[name] = _look_up("metric", metric, known)
 
     def train(self, batches: Iterable[Sequence[Array]], progress: str = "") -> dict[str, float]:
         self.model.train()

@@ -14,6 +14,7 @@ from nnet_gpu import ops
 from nnet_gpu.autograd import Op, Tensor, as_tensor
 from nnet_gpu.device import Array
 from nnet_gpu.kernels import losses as kernels
+from nnet_gpu.kernels.launcher import float_type
 from nnet_gpu.ops.indexing import as_labels
 
 __all__ = [
@@ -134,7 +135,8 @@ def _alike(prediction: Any, target: Any) -> tuple[Tensor, Tensor]:
             f"the prediction has shape {prediction.shape} and the target {target.shape}. "
             "Reshape one to match: broadcasting would compare every pair."
         )
-    return prediction, target
+    dtype = float_type(prediction, target)  # Unsigned integers would wrap around.
+    return (prediction if prediction.dtype == dtype else prediction.astype(dtype)), target
 
 
 def _reduce(each: Tensor, reduction: str, sample_weight: Any) -> Tensor:

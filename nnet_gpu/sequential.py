@@ -75,6 +75,7 @@ class Sequential(Module):
         epochs: int = 1,
         batch_size: int = 32,
         shuffle: bool = True,
+        drop_last: bool = False,
         sample_weight: Any = None,
         validation_data: Sequence[Any] | DataLoader | None = None,
         validation_split: float = 0.0,
@@ -86,14 +87,18 @@ class Sequential(Module):
         `validation_split` instead holds out that share of the arrays, from their end.
         """
         fitter = self._compiled()
-        data = _loader(x, y, sample_weight, batch_size=batch_size, shuffle=shuffle)
+        data = _loader(
+            x, y, sample_weight, batch_size=batch_size, shuffle=shuffle, drop_last=drop_last
+        )
         if validation_split:
             if validation_data is not None or not 0 < validation_split < 1:
                 raise ValueError("validation_split must be below 1, and replaces validation_data.")
             cut = data.count - max(round(data.count * validation_split), 1)
             validation_data = [array[cut:] for array in data.arrays]
             kept = [array[:cut] for array in data.arrays]
-            data = _loader(*kept, batch_size=data.batch_size, shuffle=data.shuffle)
+            data = _loader(
+                *kept, batch_size=data.batch_size, shuffle=data.shuffle, drop_last=data.drop_last
+            )
         if isinstance(validation_data, Sequence):
             validation_data = _loader(*validation_data, batch_size=batch_size)
         history: dict[str, list[float]] = {}
@@ -124,7 +129,9 @@ class Sequential(Module):
     def predict(self, x: Any, *, batch_size: int = 256) -> np.ndarray:
         """The outputs for all of `x`, in eval mode."""
         with self.evaluating(), no_grad():
-            batches = DataLoader(x, batch_size=batch_size)
+            batches = DataLoader(
+                x.arrays[0] if isinstance(x, DataLoader) else x, batch_size=batch_size
+            )
             return np.concatenate([to_numpy(self._predict_batch(batch)) for (batch,) in batches])
 
     def summary(self, input_shape: Sequence[int] | None = None) -> None:
@@ -133,6 +140,9 @@ class Sequential(Module):
         """
         rows = [("layer", "output" if input_shape else "", "parameters")]
         x = Tensor(np.zeros((1, *input_shape), np.float32)) if input_shape else None
+        if x is not None:
+            with self.evaluating(), no_grad():
+                self(x)  # So that a shape that does not fit is reported with its layer's place.
         for position, layer in enumerate(self.layers):
             with self.evaluating(), no_grad():
                 x = x if x is None else layer(x)

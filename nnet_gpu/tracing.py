@@ -36,6 +36,11 @@ def call(event: Event, subject: Any, function: Callable[..., Any], *arguments: A
     return run()
 
 
+def note(event: Event, subject: Any, *arguments: Any) -> None:
+    """Tell the observers of something that needs no running."""
+    call(event, subject, lambda *_: None, *arguments)
+
+
 def is_library(frame: FrameType) -> bool:
     owner = frame.f_globals.get("__name__", "")
     return owner.partition(".")[0] in ("nnet_gpu", "numpy", "contextlib") or "cupy" in owner

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from nnet_gpu import device, streams
+from nnet_gpu import device, streams, tracing
 from nnet_gpu.autograd import Tensor, clock
 from nnet_gpu.device import Array
 
@@ -22,19 +22,26 @@ class Variable(Tensor):
 
     changed_at: int = 0
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        # Not in __init__, which copy.deepcopy skips.
-        variable = super().__new__(cls)
-        Variable.alive[id(variable)] = variable
-        return variable
-
     def __init__(self, data: Any, requires_grad: bool, dtype: Any) -> None:
         super().__init__(data, requires_grad, dtype)
         self.data = self.data.copy()
+        Variable.alive[id(self)] = self
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        """A copy is state too."""
+        vars(self).update(attributes)
+        Variable.alive[id(self)] = self
+
+    @property
+    def viewed(self) -> Self:
+        return self
 
     def assign(self, value: Any) -> None:
         """Overwrite the values, in place."""
-        value = value.data if isinstance(value, Tensor) else value
+        if isinstance(value, Tensor):
+            value = value.data
+        else:
+            tracing.note("new tensor", None, value)
         shape = value.shape if device.is_array(value) else np.shape(value)
         if shape != self.shape:
             raise ValueError(f"cannot assign shape {shape} to a tensor of shape {self.shape}.")

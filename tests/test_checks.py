@@ -54,7 +54,7 @@ MISTAKES = {
     "a gradient of another dtype": ("float64", BACKWARD | {"op_backward": "grad.astype(float)"}),
     "too many gradients": ("2 gradients", BACKWARD | {"op_backward": "grad, grad"}),
     "a changed input": ("in place", {"op_forward": "x.__iadd__(1)"}),
-    "a wrong shape": ("broadcast", {"forward": "x = x + x.T  # here"}),
+    "a wrong shape": ("broadcast", {"forward": "x = x + x[:, :3]  # here"}),
     "a wrong dtype": ("float64", {"forward": "x = x.astype(np.float64)  # here"}),
     "a raw result": ("must return a Tensor", {"forward": "x = x.data"}),
     "a NaN": ("NaN was made by Log.forward", {"forward": "x = ops.log(x - 1)  # here"}),
@@ -89,7 +89,7 @@ MISTAKES = {
         {"init": "self.mix = ops.randn((4, 4))  # here", "forward": "x = x @ self.mix"},
     ),
     "a running mean in a plain tensor": (
-        "self.mean changes",
+        "mean changes",
         {
             "init": "self.mean = 0",
             "forward": "self.mean = (self.mean + x.detach().mean(0)) / 2  # here",
@@ -99,12 +99,65 @@ MISTAKES = {
         "mean.assign",
         {"init": "self.mean = nn.Buffer(0)", "forward": "self.mean = x.detach().mean()  # here"},
     ),
+    "a float64 parameter": (
+        "w is float64",
+        {"init": "self.w = nn.Parameter(np.ones(4))  # here", "forward": "x = x * self.w"},
+    ),
+    "a parameter that is always flat": (
+        "w gets no gradient",
+        {"init": "self.w = nn.Parameter(1)  # here", "forward": "x = x * ops.sign(self.w)"},
+    ),
+    "a buffer changed after its use": (
+        "has changed since",
+        {
+            "init": "self.m = nn.Buffer(1)",
+            "forward": "x = x * self.m[None]; self.m.assign(2)  # here",
+        },
+    ),
+    "a NaN in a buffer": (
+        "made by Log",
+        {"init": "self.m = nn.Buffer(1)", "forward": "self.m.assign(ops.log(-self.m))  # here"},
+    ),
+    "replaced data": (
+        "Use assign",
+        {"init": "self.m = nn.Buffer(1)", "forward": "self.m.data = self.m.data * 2  # here"},
+    ),
+    "a host array assigned": (
+        "from the host",
+        {"init": "self.m = nn.Buffer([1])", "forward": "self.m.assign([2])  # here"},
+    ),
+    "data changed in place": ("later changed", {"forward": "x = x * 1; x.data[...] = 1  # here"}),
+    "a saved input changed": (
+        "in place",
+        BACKWARD | {"op_backward": "grad * self.x.__iadd__(self.x)"},
+    ),
+    "values saved on the class": (
+        "overwrites what it saved",
+        {
+            "op_forward": "setattr(Square, 'saved', x) or x * x",
+            "op_backward": "grad * 2 * self.saved",
+            "forward": "x = Square()(x + 1)",
+        },
+    ),
+    "a layer made in forward": ("too late", {"forward": "x = layers.Dense(4, 4)(x)  # here"}),
+    "a counter on the class": (
+        "calls changes",
+        {"init": "Planted.calls = 0", "forward": "Planted.calls += 1  # here"},
+    ),
+    "a flag set once": (
+        "done changes",
+        {"init": "self.done = False", "forward": "self.done = self.done or self.training  # here"},
+    ),
+    "a rare random branch": (
+        "random numbers",
+        {"forward": "x = x if np.random.rand() < 2 else -x  # here"},
+    ),
     "a Python counter": (
         "freeze",
         {"init": "self.calls = 0", "forward": "self.calls += 1  # here"},
     ),
     "a list that grows": (
-        "self.log",
+        "log changes",
         {"init": "self.log = []", "forward": "self.log.append(x)  # here"},
     ),
     "a Python random number": ("two passes", {"forward": "x = x * np.random.rand()  # here"}),
@@ -122,6 +175,7 @@ SEEN_THROUGH_RAW_ARRAYS = {
     "a raw value": ("host", {"op_forward": "x * x + 0 * float(x.max())  # here"}),
     "a raw mask": ("mask", {"op_forward": "x * x + 0 * x[x > 0].sum()  # here"}),
     "a raw product": ("cuBLAS", {"op_forward": "x * x + 0 * (x @ x.T).sum()  # here"}),
+    "a raw table": ("host", {"op_forward": "x * x * self.xp.asarray([1], x.dtype)  # here"}),
     "a raw value going back": (
         "host",
         {"op_backward": "grad * 2 * self.x * bool(grad.any())  # here"},
@@ -157,21 +211,23 @@ def test_a_planted_mistake_is_caught_and_placed(backend, name, tmp_path):
         assert not line.endswith("# here") or f"planted.py, line {number}" in message, message
 
 
-@pytest.mark.parametrize(
-    "changes",
-    [
-        {},
-        {"op_forward": "self.xp.maximum(x, 0)", "op_backward": "grad * (self.x > 0)"},
-        {"op_forward": "(x * x).astype('float32')"},
-        {"forward": "self.last = x"},
-        {"forward": "x = x * nn.Tensor(x.data > 0) + ops.randn(x.shape) + x.detach()"},
-        {"forward": "x = ops.softmax(ops.where(x < x.max(1, keepdims=True), -np.inf, x))"},
-        {"init": "self.n = nn.Buffer(0)", "forward": "self.n.assign(self.n + 1); x = x * self.n"},
-        {"init": "self.f = lambda x: x * self.gain", "forward": "x = self.f(x)"},
-        {"init": "Square.exact_backward = False", "op_backward": "grad"},
-    ],
-    ids=str,
-)
+SOUND_LAYERS = [
+    {},
+    {"op_forward": "self.xp.maximum(x, 0)", "op_backward": "grad * (self.x > 0)"},
+    {"op_forward": "(x * x).astype('float32')"},
+    {"op_forward": "x * x.astype('float32')"},
+    {"forward": "self.last = x"},
+    {"forward": "x = x * nn.Tensor(x.data > 0) + ops.randn(x.shape) + x.detach()"},
+    {"forward": "x = x * ops.softmax(ops.where(x < x.mean(1, keepdims=True), -np.inf, x))"},
+    {"init": "self.n = nn.Buffer(0)", "forward": "self.n.assign(self.n + 1); x = x * self.n"},
+    {"init": "self.f = lambda x: x * self.gain", "forward": "x = self.f(x)"},
+    {"init": "self.shut = nn.Parameter(0)", "forward": "x = x * self.shut"},
+    {"init": "self.rng, self.name = np.random.default_rng(), str(id(self))"},
+    {"init": "Square.exact_backward = False", "op_backward": "grad"},
+]
+
+
+@pytest.mark.parametrize("changes", SOUND_LAYERS, ids=str)
 def test_a_sound_layer_passes_and_is_left_as_it_was(backend, changes, tmp_path):
     model = build_from(plant(tmp_path, changes))().eval()
     before, attributes = model.get_state(), dict(vars(model[1]))
@@ -182,17 +238,14 @@ def test_a_sound_layer_passes_and_is_left_as_it_was(backend, changes, tmp_path):
     assert all(p.grad is None and "Watched" not in repr(p.data) for p in model.parameters())
 
 
-@pytest.mark.parametrize(("constant", "lost"), [("ops.ones(4)", False), ("ops.rand(4)", True)])
-def test_a_constant_that_every_build_makes_the_same_is_not_lost(constant, lost, tmp_path):
-    build = build_from(
-        plant(tmp_path, {"init": f"self.c = {constant}", "forward": "x = x * self.c"})
-    )
-    try:
-        testing.check_module(build(), normal(3, 4), rebuild=build)
-        complaint = ""
-    except AssertionError as error:
-        complaint = str(error)
-    assert ("would lose self.c" in complaint) == lost == bool(complaint)
+def test_examples_may_be_integers_lists_or_nested():
+    class Picks(nn.Module):
+        def forward(self, x, picks):
+            return x.gather(1, picks)
+
+    testing.check_module(Picks(), [[1.0, 2.0]], nn.Tensor([[1]], dtype=int))
+    testing.check_module(layers.Embedding(5, 2), nn.Tensor([[1, 4]]))
+    testing.check_module(layers.LSTM(3, 4), normal(2, 9, 3), (normal(2, 4), normal(2, 4)))
 
 
 def test_check_gradients(backend):

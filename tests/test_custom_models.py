@@ -10,7 +10,7 @@ import nnet_gpu as nn
 from agents.cli import main
 from examples import digits, impala
 from nnet_gpu import layers, ops
-from tests.test_checks import MISTAKES, plant
+from tests.test_checks import MISTAKES, SOUND_LAYERS, plant
 from tests.test_update import SMALL, Noise
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -127,6 +127,32 @@ def test_the_command_refuses_each_planted_mistake(name, check, tmp_path, capsys)
     assert "runs" not in os.listdir()
 
 
+@pytest.mark.parametrize(
+    "changes",
+    [*SOUND_LAYERS, {"init": "self.c = ops.ones(4)", "forward": "x = x * self.c"}],
+    ids=str,
+)
+def test_the_command_passes_each_sound_layer(changes, tmp_path):
+    assert main(["train", *BRIEF, "--model", str(plant(tmp_path, changes)), "--check"]) == 0
+
+
+@pytest.mark.parametrize(
+    ("outside", "inside", "complaint"),
+    [
+        ("M = nn.Tensor(np.random.rand(4), dtype='f')", "lambda x: x * M", "saving would lose"),
+        ("", "lambda x, m=nn.ops.rand(4): x * m", "saving would lose"),
+        ("", "lambda x: x.squeeze()", "shape (4,) for a batch of 1"),
+        ("", "lambda x: x[:1]", "shape (1, 4) for a batch of 4"),
+        ("", "lambda x: x.astype(int)", "must give floats"),
+    ],
+)
+def test_faults_that_show_only_in_a_whole_torso(outside, inside, complaint, capsys):
+    imports = "import numpy as np, nnet_gpu as nn"
+    Path("bad.py").write_text(f"{imports}\n{outside}\nbuild = lambda s: nn.Sequential({inside})")
+    assert main(["train", *BRIEF, "--model", "bad.py", "--check"]) == 2
+    assert complaint in capsys.readouterr().err
+
+
 def test_the_check_comes_before_learn_too_and_can_be_turned_off(tmp_path):
     model = str(plant(tmp_path, MISTAKES["an item"][1]))
     with pytest.raises(AssertionError, match="on the host"):
@@ -147,7 +173,7 @@ def test_the_check_comes_before_learn_too_and_can_be_turned_off(tmp_path):
         (
             "import nnet_gpu as nn\nbuild = lambda s: nn.layers.Dense(5, 2)",
             "bad.py",
-            "Dense got (2, 4)",
+            "Dense got (1, 4)",
         ),
         ("import nnet_gpu as nn\nbuild = lambda s: nn.layers.Reshape(2, 2)", "bad.py", "Flatten()"),
     ],

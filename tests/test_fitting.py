@@ -1,10 +1,12 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 
 import nnet_gpu as nn
-from nnet_gpu import layers, optim
+from nnet_gpu import layers, ops, optim
 from tests.reference import normal
 
 X, WEIGHTS, LABELS = normal(22, 3), abs(normal(22)), np.arange(22) % 4
@@ -107,6 +109,38 @@ def test_a_layer_added_later_counts(backend):
     model = classifier()
     plain = model.predict(X, batch_size=2)
     np.testing.assert_allclose(model.add(lambda x: -x).predict(X, batch_size=2), -plain)
+
+
+def test_a_deep_copy_of_a_compiled_model_trains_by_itself(backend):
+    model = classifier().compile("sgd", "cross_entropy")
+    model.fit(X, LABELS, batch_size=4, verbose=False)
+    copied, before = copy.deepcopy(model), model.get_state()
+    for each in (copied, model):
+        np.testing.assert_equal(each.get_state(), before)
+        each.fit(X, LABELS, batch_size=4, shuffle=False, verbose=False)
+    np.testing.assert_equal(copied.get_state(), model.get_state())
+
+
+def test_metrics_with_no_names_and_accuracy_after_a_sigmoid():
+    model = nn.Sequential(
+        layers.Dense(3, 1, init=np.zeros, bias=False), lambda x: ops.sigmoid(x - 1)
+    )
+    model.compile("sgd", "mse", ["accuracy", lambda p, t: t.sum(), lambda p, t: t.sum() + 1])
+    assert list(model.evaluate(X, np.zeros(22)).items())[1:] == [
+        ("accuracy", 1),
+        ("metric_2", 0),
+        ("metric_3", 1),
+    ]
+
+
+def test_drop_last_spares_batch_norm_a_batch_of_one():
+    model = classifier(layers.BatchNorm(4)).compile("sgd", "cross_entropy")
+    with pytest.raises(ValueError, match="drop_last"):
+        model.fit(X, LABELS, batch_size=7)
+    assert model.fit(X, LABELS, batch_size=10, drop_last=True, validation_split=0.05)["val_loss"]
+    assert (
+        model.predict(nn.DataLoader(X, LABELS, shuffle=True)).tolist() == model.predict(X).tolist()
+    )
 
 
 def test_summary(capsys):

@@ -108,6 +108,19 @@ def test_cross_entropy_with_a_class_that_is_masked_out(backend, labels):
     np.testing.assert_allclose(nn.to_numpy(logits.grad), [[0, -0.5, 0.5]], atol=1e-6)
 
 
+def test_unsigned_integers_do_not_wrap_around(backend):
+    x, y = (nn.Tensor(values, dtype=np.uint8) for values in ([1, 2, 200], [3, 4, 202]))
+    results = x.min(), ops.softmax(x)[2], losses.mae(x, y), ops.logsumexp(x)
+    assert [result.item() for result in results] == [1, 1, 2, 200]
+    assert ops.standardize(x).dtype == results[-1].dtype == np.float32
+
+
+def test_the_deviation_of_equal_values_has_a_gradient_of_zero():
+    x = nn.Tensor([2, 2, 2], requires_grad=True)
+    x.std().backward()
+    assert x.grad.tolist() == [0, 0, 0]
+
+
 def test_an_index_into_more_elements_than_there_are_threads(backend):
     x = nn.Tensor(np.zeros(20_000, np.float32), requires_grad=True)
     x[[19_999, 5, 8197, 5]].sum().backward()

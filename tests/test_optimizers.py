@@ -66,6 +66,17 @@ def test_an_optimizer_of_ones_own_is_only_its_rule(backend):
     assert weight.item() == 1 - 0.25 - 0.25 + 0.25
 
 
+@pytest.mark.parametrize("view", [lambda w: w.T, lambda w: w[None][0], lambda w: w.detach()])
+def test_backward_refuses_a_view_of_changed_weights_but_not_a_copy(backend, view):
+    x, weight = nn.Tensor([[1, 1]], requires_grad=True), nn.Parameter(np.ones((2, 2), np.float32))
+    through_a_view, through_a_copy = (x @ view(weight)).sum(), (x @ weight[[0, 1]]).sum()
+    weight.assign(weight * 5)
+    through_a_copy.backward()
+    assert nn.to_numpy(x.grad).tolist() == [[2, 2]]
+    with pytest.raises(RuntimeError, match="changed since"):
+        through_a_view.backward()
+
+
 def test_two_optimizers_can_share_a_parameter(backend):
     weight = nn.Parameter([0.0])
     small, large = optim.SGD([weight], lr=1), optim.SGD([weight], lr=10)

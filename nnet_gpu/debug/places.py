@@ -37,7 +37,8 @@ class Locator:
 
     def place_of(self, op: Op, method: str) -> str:
         """Such as: Swish.backward (net.py, line 9), in Gate at layers.1, net.py, line 20."""
-        written = "" if is_builtin(op) else f" ({definition_of(getattr(op, method))})"
+        inherited = getattr(type(op), method) is getattr(Op, method)
+        written = "" if is_builtin(op) or inherited else f" ({definition_of(getattr(op, method))})"
         return (
             f"{type(op).__name__}.{method}{written}, in {self.origins.get(op, 'an earlier pass')}"
         )

@@ -124,6 +124,10 @@ def offset_type(size: int) -> np.dtype:
     return np.dtype(np.uint32 if size < 2**31 else np.uint64)
 
 
+def as_floats(array: Array) -> Array:
+    return array.astype(float_type(array), copy=False)
+
+
 def float_type(*arrays: Array | None) -> np.dtype:
     """float64 if any of the arrays is, and else float32."""
     wide = any(getattr(array, "dtype", "") == "float64" for array in arrays)

@@ -15,7 +15,15 @@ from nnet_gpu.kernels.geometry import (
     taps_of,
     windows,
 )
-from nnet_gpu.kernels.launcher import Twins, blocks_for, float_type, launch, offset_type, packed
+from nnet_gpu.kernels.launcher import (
+    Twins,
+    as_floats,
+    blocks_for,
+    float_type,
+    launch,
+    offset_type,
+    packed,
+)
 
 SOURCE = Path(__file__).with_suffix(".cu")
 
@@ -23,7 +31,7 @@ SOURCE = Path(__file__).with_suffix(".cu")
 @Twins
 def pool(x: Array, geometry: Geometry, maximum: bool) -> tuple[Array, Array | None]:
     """The result and, for a maximum, the tap at which each window first has it."""
-    values = windows(x.astype(float_type(x), copy=False), geometry, -np.inf if maximum else 0)
+    values = windows(as_floats(x), geometry, -np.inf if maximum else 0)
     values = values.reshape(
         len(x), *outputs_of(geometry), math.prod(taps_of(geometry)), x.shape[-1]
     )

@@ -75,7 +75,7 @@ class BatchNorm(Normalization):
         if math.prod(x.shape[:-1]) < 2:
             raise ValueError(
                 "training expects more than one value for each channel. "
-                "Use a larger batch, or call eval() first."
+                "Use a larger batch, drop_last=True, or eval mode."
             )
         axes, batch = tuple(range(x.ndim - 1)), x.detach()
         statistics = batch.mean(axes), batch.var(axes, ddof=1)

@@ -2,6 +2,7 @@
 
 import math
 from numbers import Integral
+from typing import Any
 
 from nnet_gpu.init import Initializer, fan_in_uniform, kaiming_uniform
 from nnet_gpu.module import Module
@@ -25,12 +26,13 @@ class Affine(Module):
         self.activation = activation
         init = init or (kaiming_uniform if activation == "relu" else fan_in_uniform)
         self.weight = Parameter(init(shape))
-        self.bias = uniform((biases,), fan_in=math.prod(shape[1:])) if biases else None
+        fan_in = math.prod(shape[1:])
+        self.bias = uniform((biases,), fan_in, self.weight.dtype) if biases else None
 
 
-def uniform(shape: tuple[int, ...], fan_in: int) -> Parameter:
+def uniform(shape: tuple[int, ...], fan_in: int, dtype: Any = None) -> Parameter:
     bound = 1 / math.sqrt(fan_in)
-    return Parameter(default_generator().uniform(-bound, bound, shape))
+    return Parameter(default_generator().uniform(-bound, bound, shape), dtype=dtype)
 
 
 def check_sizes(layer: Module, *sizes: int) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from nnet_gpu.autograd import Op, Tensor
 from nnet_gpu.device import Array
 from nnet_gpu.kernels import activations as kernels
+from nnet_gpu.kernels.launcher import as_floats
 from nnet_gpu.ops.pointwise import Pointwise, exp, tanh
 
 Activation = str | Callable[[Tensor], Tensor] | None
@@ -108,6 +109,7 @@ class LogSoftmax(Op):
         self.axis = axis
 
     def forward(self, x: Array) -> Array:
+        x = as_floats(x)
         shifted = x - x.max(axis=self.axis, keepdims=True)
         self.y = shifted - self.xp.log(self.xp.exp(shifted).sum(axis=self.axis, keepdims=True))
         return self.y

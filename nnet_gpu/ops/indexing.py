@@ -14,6 +14,8 @@ from nnet_gpu.kernels import indexing as kernels
 
 
 class Index(Op):
+    may_be_view = True
+
     def __init__(self, key: tuple[Any, ...]) -> None:
         self.key = key
 
@@ -90,13 +92,11 @@ def _is_basic(part: Any) -> bool:
 
 
 def _as_indices(xp: ModuleType, value: Any, kinds: str) -> Array:
-    if isinstance(value, Tensor):
-        array = value.data
-    else:
-        array = tracing.call("new tensor", None, device.to_module, xp, value, None)
-    array = device.to_module(xp, array)
+    if not isinstance(value, Tensor):
+        tracing.note("new tensor", None, value)
+    array = device.to_module(xp, value.data if isinstance(value, Tensor) else value)
     if array.dtype == bool:  # CuPy counts a mask on the host, to learn the result's shape.
-        tracing.call("to host", value, lambda: None)
+        tracing.note("to host", value)
     if array.dtype.kind in kinds:
         return array
     if array.size == 0:

@@ -19,12 +19,22 @@ class Concatenate(Op):
         self.axis = axis
 
     def forward(self, *parts: Array) -> Array:
-        y = self.xp.concatenate(parts, self.axis)
-        self.cuts = list(itertools.accumulate((p.shape[self.axis] for p in parts), initial=0))
-        return y.astype(float_type(*parts), copy=False) if y.dtype.kind == "f" else y
+        """Part by part, as CuPy's own sends a table from the host when there are many."""
+        axis = self.axis
+        if len({(*part.shape[:axis], part.ndim, *part.shape[axis + 1 :]) for part in parts}) > 1:
+            shapes = ", ".join(str(part.shape) for part in parts)
+            raise ValueError(f"cannot join shapes {shapes}: they may differ only on axis {axis}.")
+        cuts = list(itertools.accumulate((part.shape[axis] for part in parts), initial=0))
+        self.places = [_along(axis, slice(*ends)) for ends in itertools.pairwise(cuts)]
+        dtype = np.result_type(*{part.dtype for part in parts})
+        shape = (*parts[0].shape[:axis], cuts[-1], *parts[0].shape[axis + 1 :])
+        y = self.xp.empty(shape, float_type(*parts) if dtype.kind == "f" else dtype)
+        for place, part in zip(self.places, parts, strict=True):
+            y[place] = part
+        return y
 
     def backward(self, grad: Array) -> list[Array]:
-        return [grad[_along(self.axis, slice(*ends))] for ends in itertools.pairwise(self.cuts)]
+        return [grad[place] for place in self.places]
 
 
 class Pad(Op):

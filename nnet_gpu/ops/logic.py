@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from nnet_gpu.autograd import Op, Tensor, as_tensor, no_grad
+from nnet_gpu.autograd import Op, Tensor, as_tensor
 from nnet_gpu.device import Array
 from nnet_gpu.kernels.launcher import float_type
 from nnet_gpu.ops.arithmetic import unbroadcast
@@ -18,10 +18,6 @@ class Compare(Op):
 
     def forward(self, a: Array, b: Array) -> Array:
         return self.relation(a, b)
-
-    def __call__(self, *operands: Any) -> Tensor:
-        with no_grad():
-            return super().__call__(*operands)
 
 
 class Where(Op):

@@ -4,6 +4,7 @@ from typing import Any
 
 from nnet_gpu.autograd import Op, Tensor
 from nnet_gpu.device import Array
+from nnet_gpu.kernels.launcher import as_floats
 from nnet_gpu.operators import Axes
 
 
@@ -15,6 +16,7 @@ class Standardize(Op):
         return values.mean(axis=self.axis, keepdims=True)
 
     def forward(self, x: Array) -> Array:
+        x = as_floats(x)
         centred = x - self.mean(x)
         self.deviation = self.xp.sqrt(self.mean(centred * centred) + self.eps)
         self.y = centred / self.deviation

@@ -6,7 +6,7 @@ from typing import Any
 from nnet_gpu.autograd import Op, Tensor
 from nnet_gpu.device import Array
 from nnet_gpu.kernels import activations as kernels
-from nnet_gpu.kernels.launcher import float_type
+from nnet_gpu.kernels.launcher import as_floats
 
 
 class Pointwise(Op):
@@ -19,7 +19,7 @@ class Pointwise(Op):
         raise NotImplementedError
 
     def forward(self, x: Array) -> Array:
-        self.x = x.astype(float_type(x), copy=False)
+        self.x = as_floats(x)
         self.y = self.value(self.x)
         return self.y
 

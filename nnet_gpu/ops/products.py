@@ -120,6 +120,8 @@ def conv_transpose(
     x, weight = as_tensor(x), as_tensor(weight)
     _check_images(x, weight, channels=weight.shape[:1])
     geometry = unslide(x.shape[1:-1], weight.shape[1:-1], stride, padding, dilation, output_padding)
+    if bias is not None and (shape := as_tensor(bias).shape) != weight.shape[-1:]:
+        raise ValueError(f"the bias must have shape {weight.shape[-1:]}, not {shape}.")
     y = TransposedConvolution(geometry)(x, weight)
     return y if bias is None else y + bias
 

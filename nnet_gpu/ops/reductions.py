@@ -6,6 +6,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from nnet_gpu.autograd import Op, Tensor, as_tensor
 from nnet_gpu.device import Array
+from nnet_gpu.kernels.launcher import as_floats
 from nnet_gpu.operators import Axes
 from nnet_gpu.ops.pointwise import sqrt
 
@@ -35,8 +36,10 @@ class Sum(Reduction):
 class Max(Reduction):
     """y = max x. Elements that tie for it share its gradient evenly."""
 
+    extreme = "max"
+
     def forward(self, x: Array) -> Array:
-        self.x, self.y = x, x.max(axis=self.axis, keepdims=self.keepdims)
+        self.x, self.y = x, getattr(x, self.extreme)(axis=self.axis, keepdims=self.keepdims)
         return self.y
 
     def backward(self, grad: Array) -> Array:
@@ -45,10 +48,17 @@ class Max(Reduction):
         return share * self.with_axes(grad, self.x.shape)
 
 
+class Min(Max):
+    """y = min x, likewise."""
+
+    extreme = "min"
+
+
 class LogSumExp(Reduction):
     """y = ln Σ eˣ, with the greatest x taken out first so that nothing overflows."""
 
     def forward(self, x: Array) -> Array:
+        x = as_floats(x)
         top = x.max(axis=self.axis, keepdims=True)
         top = self.xp.where(self.xp.isfinite(top), top, self.xp.zeros_like(top))
         self.powers = self.xp.exp(x - top)
@@ -81,8 +91,9 @@ def var(x: Any, axis: Axes = None, keepdims: bool = False, ddof: int = 0) -> Ten
 
 
 def std(x: Any, axis: Axes = None, keepdims: bool = False, ddof: int = 0) -> Tensor:
-    """√var(x)"""
-    return sqrt(var(x, axis, keepdims, ddof))
+    """√var(x). Where all are equal its gradient is 0, as in PyTorch, and not 0 · ∞."""
+    variance = var(x, axis, keepdims, ddof)
+    return sqrt(variance + (variance == 0)) * (variance != 0)
 
 
 def logsumexp(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
@@ -97,7 +108,7 @@ def max(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
 
 def min(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The least element. Ties share the gradient evenly."""
-    return -max(-as_tensor(x), axis, keepdims)
+    return Min(axis, keepdims)(x)
 
 
 def argmax(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:

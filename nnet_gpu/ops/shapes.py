@@ -13,6 +13,8 @@ from nnet_gpu.ops.arithmetic import unbroadcast
 
 
 class Reshape(Op):
+    may_be_view = True
+
     def __init__(self, shape: int | Sequence[int]) -> None:
         self.shape = shape
 
@@ -25,6 +27,8 @@ class Reshape(Op):
 
 
 class Transpose(Op):
+    may_be_view = True
+
     def __init__(self, axes: tuple[int, ...]) -> None:
         self.axes = axes
 
@@ -36,6 +40,8 @@ class Transpose(Op):
 
 
 class BroadcastTo(Op):
+    may_be_view = True
+
     def __init__(self, shape: Sequence[int]) -> None:
         self.shape = shape
 
@@ -48,6 +54,8 @@ class BroadcastTo(Op):
 
 
 class Convert(Op):
+    may_be_view = True
+
     def __init__(self, dtype: Any) -> None:
         self.dtype = dtype
 
@@ -93,7 +101,7 @@ def broadcast_to(x: Any, shape: Sequence[int]) -> Tensor:
 
 def astype(x: Any, dtype: Any) -> Tensor:
     """The values as `dtype`. Only floats keep a gradient."""
-    return Convert(dtype)(x if np.dtype(dtype).kind == "f" else as_tensor(x).detach())
+    return Convert(dtype)(x)
 
 
 def _shaped_like(x: Any) -> np.ndarray:

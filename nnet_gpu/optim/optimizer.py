@@ -63,10 +63,7 @@ class Optimizer:
         self._places = kernels.lay_out([parameter.size for parameter in self.parameters])
         size = self._places[-1].stop
         self._weights, self._grads = xp.zeros(size, dtype), xp.zeros(size, dtype)
-        self._homes = [
-            self._weights[place].reshape(parameter.shape)
-            for parameter, place in zip(self.parameters, self._places, strict=True)
-        ]
+        self._homes: list[Any] = [None] * len(self._places)
         self._move_parameters_in()
         # On the device, so that a graph sees them change.
         self._moments = Buffer(xp.zeros((self.moments, size), dtype))
@@ -144,11 +141,17 @@ class Optimizer:
     def _buffers(self) -> dict[str, Buffer]:
         return {"moments": self._moments, "steps": self._steps, "lr": self._lr}
 
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        """A deep copy of a view is a view no longer."""
+        vars(self).update(attributes)
+        self._homes = [None] * len(self._places)
+
     def _move_parameters_in(self) -> None:
         """Needed once, and again only if another optimizer has taken a parameter since."""
-        for parameter, home in zip(self.parameters, self._homes, strict=True):
-            if parameter.data is not home:
-                parameter.move_to(home)
+        for i, (parameter, place) in enumerate(zip(self.parameters, self._places, strict=True)):
+            if parameter.data is not self._homes[i]:
+                self._homes[i] = self._weights[place].reshape(parameter.shape)
+                parameter.move_to(self._homes[i])
 
     def _grad_of(self, parameter: Parameter) -> device.Array | None:
         if parameter.grad is None:

@@ -22,7 +22,7 @@ SENDS_AN_ARRAY = (
 USES_CUBLAS = "multiplies raw matrices, which needs cuBLAS. Use @ or ops.linear on tensors"
 
 REFUSED_FUNCTIONS = {
-    **dict.fromkeys(["dot", "einsum", "inner", "tensordot"], USES_CUBLAS),
+    **dict.fromkeys(["dot", "einsum", "inner", "matmul", "tensordot"], USES_CUBLAS),
     **dict.fromkeys(["argwhere", "bincount", "flatnonzero", "nonzero", "unique"], USES_A_MASK),
     **dict.fromkeys(["allclose", "array_equal"], READS_A_VALUE),
 }
@@ -41,6 +41,12 @@ def _hazard_of_key(key: Any) -> str | None:
         if isinstance(part, np.ndarray) and part.dtype == bool:
             return USES_A_MASK
     return None
+
+
+def _hazard_of_call(name: str, args: Any) -> str | None:
+    if name in ("array", "asarray") and not isinstance(args[0], Watched) and np.ndim(args[0]):
+        return SENDS_AN_ARRAY
+    return USES_A_MASK if name == "where" and len(args) == 1 else REFUSED_FUNCTIONS.get(name)
 
 
 def _noticing(name: str, hazard: str) -> Callable[..., Any]:
@@ -63,7 +69,7 @@ class Watched(np.ndarray):
         super().__setitem__(key, value)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        _notice(REFUSED_FUNCTIONS.get(function.__name__))
+        _notice(_hazard_of_call(function.__name__, args))
         return watched(super().__array_function__(function, types, args, kwargs))
 
 
@@ -71,6 +77,22 @@ for _name in ("__bool__", "__float__", "__int__", "item", "tolist"):
     setattr(Watched, _name, _noticing(_name, READS_A_VALUE))
 for _name in ("__matmul__", "__rmatmul__", "dot"):
     setattr(Watched, _name, _noticing(_name, USES_CUBLAS))
+
+
+class WatchedNumpy:
+    """Stands for CuPy, as an op's `xp`."""
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(np, name)
+        if not callable(found) or isinstance(found, type):
+            return found
+
+        def function(*args: Any, **kwargs: Any) -> Any:
+            _notice(_hazard_of_call(name, args))
+            return watched(found(*args, **kwargs))
+
+        vars(function).update({m: getattr(found, m) for m in ("at", "reduce") if hasattr(found, m)})
+        return function
 
 
 def watched(value: Any) -> Any:

@@ -1,8 +1,10 @@
 """Watches one pass through a module, and stops at the first fault in a layer or an op."""
 
 import copy
+import random
 import traceback
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import numpy as np
@@ -12,10 +14,24 @@ from nnet_gpu.autograd import Op, Tensor, grad_enabled
 from nnet_gpu.debug.places import Locator, definition_of, is_builtin
 from nnet_gpu.nests import arrays_in
 from nnet_gpu.testing import host_use
+from nnet_gpu.variables import Variable
 
 
 class Fault(AssertionError):
     pass
+
+
+@dataclass
+class OwnCall:
+    """One call of a user's op, with its arrays copied to the host."""
+
+    unused: Op
+    """A copy from before it ran."""
+    inputs: list[Any]
+    output: np.ndarray
+    place: str
+    grad: np.ndarray | None = None
+    input_grads: list[Any] = field(default_factory=list)
 
 
 class Inspector(Locator):
@@ -23,10 +39,13 @@ class Inspector(Locator):
         super().__init__()
         self.allows_float64 = allows_float64
         self.going_back_through = ""
-        self.own_ops: list[tuple[Op, list[Any], str]] = []
-        """Each call of a user's op: a copy from before it ran, its inputs, and where it was."""
+        self.own_calls: dict[Op, OwnCall] = {}
         self.results: list[tuple[str, bytes]] = []
         """Where each op ran, and what it gave."""
+        self.made: list[tuple[str, Any, bytes]] = []
+        """The same, with the array itself, for those that must stay as they are."""
+        self.draws_on_the_host: Any = None
+        """The first layer that used Python's or NumPy's global random numbers."""
 
     def watch(self, event: tracing.Event, subject: Any, arguments: Any, run: Callable) -> Any:
         try:
@@ -38,12 +57,22 @@ class Inspector(Locator):
             place = self.place_of(subject, event) if event == "backward" else self.here(line)
             raise Fault(f"{place}: {type(error).__name__}: {error}") from error
 
+    def check_nothing_was_overwritten(self) -> None:
+        for place, array, contents in self.made:
+            if _bytes(array) != contents:
+                raise Fault(
+                    f"{place}: the result of this is later changed in place, through .data, where "
+                    "autograd cannot see it. Compute a new tensor instead."
+                )
+
     def breaks_capture(self, hazard: str) -> NoReturn:
         place = ", ".join(filter(None, [self.going_back_through, self.here()]))
         raise Fault(f"{place}: this cannot be part of a CUDA graph, as it {hazard}.")
 
     def module(self, module: Any, inputs: Any, run: Callable) -> Any:
-        result = run()
+        chance, result = _state_of_chance(), run()
+        if self.draws_on_the_host is None and _state_of_chance() != chance:
+            self.draws_on_the_host = module
         parts = result if isinstance(result, tuple | list) else [result]
         if result is None or any(map(device.is_array, parts)):
             place = self.here(definition_of(module.forward))
@@ -52,6 +81,8 @@ class Inspector(Locator):
 
     def forward(self, op: Op, inputs: Any, run: Callable) -> Any:
         unused, before = copy.copy(op), [] if is_builtin(op) else list(map(_on_host, inputs))
+        if before and op.xp is np:
+            vars(op)["xp"] = host_use.WatchedNumpy()
         result, place = run(), self.place_of(op, "forward")
         if not hasattr(result, "dtype") or isinstance(result, Tensor):
             raise Fault(f"{place}: it must return one array, not a {type(result).__name__}.")
@@ -62,9 +93,12 @@ class Inspector(Locator):
             )
         if before and _bytes(before) != _bytes(list(inputs)):
             raise Fault(f"{place}: it changes its input in place, and other ops still need that.")
-        if before and any(op.needs_grad):
-            self.own_ops.append((unused, before, self.place_of(op, "backward")))
+        if before and any(op.needs_grad) and result.dtype.kind == "f":
+            place = self.place_of(op, "backward")
+            self.own_calls[op] = OwnCall(unused, before, _on_host(result), place)
         self.results.append((self.origins[op], _bytes(result)))
+        if is_builtin(op) and not op.may_be_view:
+            self.made.append((self.origins[op], result, self.results[-1][1]))
         return host_use.watched(result)
 
     def backward(self, op: Op, arguments: Any, run: Callable) -> Any:
@@ -75,8 +109,17 @@ class Inspector(Locator):
         result = run()
         self.going_back_through = ""
         grads = result if isinstance(result, tuple | list) else [result]
-        if _bytes(grad) != before:
-            raise Fault(f"{place}: it changes the gradient in place, and other ops may share that.")
+        call = self.own_calls[op]
+        inputs = [x for x in op._inputs if getattr(x, "viewed", None) is None]
+        kept = [
+            x
+            for x, now in zip(call.inputs, op._inputs, strict=True)
+            if getattr(now, "viewed", None) is None
+        ]
+        if _bytes(grad) != before or _bytes(inputs) != _bytes(kept):
+            raise Fault(
+                f"{place}: it changes the gradient or an input in place. Other ops share them."
+            )
         if len(grads) != len(op._inputs):
             raise Fault(f"{place}: it returns {len(grads)} gradients for {len(op._inputs)} inputs.")
         for x, got, needed in zip(op._inputs, map(streams.join, grads), op.needs_grad, strict=True):
@@ -86,6 +129,7 @@ class Inspector(Locator):
                 and _kind(got) not in (_kind(x.data), _kind(x.data, grad))
             ):
                 raise Fault(f"{place}: the gradient is {_kind(got)}, for an input {_kind(x.data)}.")
+        call.grad, call.input_grads = _on_host(grad), [_on_host(streams.join(g)) for g in grads]
         return result
 
     def kernel(self, name: str, arguments: Any, run: Callable) -> Any:
@@ -96,11 +140,16 @@ class Inspector(Locator):
             host_use.report.reset(token)
 
     def new_tensor(self, tensor: Tensor | None, arguments: Any, run: Callable) -> Any:
-        source = arguments[1]
+        source = arguments[0]
         if not self.layers:
             return run()
+        if isinstance(tensor, Variable):
+            raise Fault(
+                f"{self.here()}: a {type(tensor).__name__} is made in forward, too late for an "
+                "optimizer or for loading. Make it, or the layer that holds it, in __init__."
+            )
         if isinstance(source, host_use.Watched) or device.on_gpu(source):
-            if source.dtype.kind == "f" and grad_enabled.get():
+            if tensor is not None and source.dtype.kind == "f" and grad_enabled.get():
                 raise Fault(
                     f"{self.here()}: a tensor is made from raw data, so no gradient passes back "
                     "through it. Compute with tensors or an nn.Op; or if you mean it, use no_grad."
@@ -118,8 +167,13 @@ class Inspector(Locator):
         return run()
 
 
+def _state_of_chance() -> tuple[Any, ...]:
+    return random.getstate(), *(np.asarray(part).tobytes() for part in np.random.get_state())
+
+
 def _on_host(value: Any) -> Any:
-    return np.array(device.to_host(value)) if device.is_array(value) else value
+    is_array = device.is_array(value) or isinstance(value, np.generic)
+    return np.array(device.to_host(value)) if is_array else value
 
 
 def _bytes(nest: Any) -> bytes:

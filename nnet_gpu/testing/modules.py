@@ -1,22 +1,24 @@
 """`check_module`: tries a module out, to find its mistakes before they cost a training run."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from nnet_gpu import device, random, tracing
-from nnet_gpu.autograd import Op, Tensor, no_grad, to_numpy
+from nnet_gpu import device, ops, random
+from nnet_gpu.autograd import to_numpy
 from nnet_gpu.capturing import CaptureError, capture
-from nnet_gpu.debug.drawing import nodes_of, sources_of
 from nnet_gpu.debug.nans import stop_on_nan
-from nnet_gpu.debug.places import is_builtin
 from nnet_gpu.module import Module
-from nnet_gpu.testing import attributes, host_use
-from nnet_gpu.testing.gradients import gradient_fault
+from nnet_gpu.testing import attributes, own_ops
 from nnet_gpu.testing.inspector import Fault, Inspector
+from nnet_gpu.testing.trial import Trial, go_back, tensors_in
 from nnet_gpu.variables import Variable
+
+Held = dict[attributes.Attribute, list[Any]]
+
+NOISE = "for noise, use ops.rand or ops.randn"
 
 
 def check_module(
@@ -30,231 +32,129 @@ def check_module(
     """
     if not example_inputs:
         raise TypeError("check_module needs an example of the module's input, as a batch.")
-    trial = Trial(module, example_inputs)
-    held = attributes.contents(module)
-    with trial.leaving_no_trace(), np.errstate(all="ignore"):
+    check_one_dtype(module)
+    trial, held = Trial(module, example_inputs), attributes.contents(module)
+    with trial.leaving_no_trace():
         for training in (True, False):
             module.train(training)
             first = trial.inspect()
             _check_is_finite(trial)
             if training:
                 _check_parameters(trial)
-                _check_nothing_is_lost(module, held, rebuild)
-            _check_nothing_hidden_changes(trial, first)
-            _check_own_backwards(first)
+            _check_nothing_hidden_changes(trial, first, held)
+            _check_nothing_is_lost(trial, first, held, rebuild)
+            for call in first.own_calls.values():
+                own_ops.check_call(call)
             if device.current().is_gpu:
                 _check_real_capture(trial)
 
 
-class Trial:
-    """Passes through a module, each from the same state and with the same random numbers."""
-
-    def __init__(self, module: Module, examples: tuple[Any, ...]) -> None:
-        self.module, self.variables = module, module.variables()
-        self.start = [(v, v.data.copy()) for v in self.variables.values()]
-        self.examples = [
-            to_numpy(x) if device.is_array(x) or isinstance(x, Tensor) else x for x in examples
-        ]
-        self.wide = any(v.dtype == np.float64 for v in self.variables.values())
-        self.grads: dict[str, Any] = {}
-        self.computed: list[Any] = []
-
-    @contextlib.contextmanager
-    def leaving_no_trace(self) -> Iterator[None]:
-        layers = [(layer, dict(vars(layer))) for layer in self.module.modules().values()]
-        variables = [(v, v.data, v.grad) for v in self.variables.values()]
-        for variable in self.variables.values():
-            variable.data = host_use.watched(variable.data)
-        try:
-            yield
-        finally:
-            self._rewind()
-            for variable, data, grad in variables:
-                variable.data, variable.grad = data, grad
-            for layer, before in layers:
-                vars(layer).clear()
-                vars(layer).update(before)
-
-    def inspect(self, scale: float = 1.0) -> Inspector:
-        inspector = Inspector(allows_float64=self.wide)
-        token = host_use.report.set(inspector.breaks_capture)
-        try:
-            self.run(tracing.observing(inspector), scale, inspector)
-        finally:
-            host_use.report.reset(token)
-        return inspector
-
-    def run(self, watching: Any, scale: float = 1.0, inspector: Inspector | None = None) -> None:
-        self._rewind()
-        inputs = self.inputs(scale)
-        with random.drawing_from(random.Generator(0)), watching:
-            outputs = _tensors_in(self.module(*inputs))
-            if inspector:
-                self._check_leaves(outputs, inputs, inspector)
-            _go_back(outputs)
-        self.grads = {name: v.grad for name, v in self.variables.items() if v.requires_grad}
-        self.computed = [*outputs, *self.grads.values(), *(x.grad for x in _tensors_in(inputs))]
-
-    def inputs(self, scale: float = 1.0) -> list[Any]:
-        def as_input(x: np.ndarray) -> Tensor:
-            floats = x.dtype.kind == "f"
-            tensor = Tensor(
-                x * scale if floats else x, floats, np.float64 if self.wide else np.float32
-            )
-            tensor.data = host_use.watched(tensor.data)
-            return tensor
-
-        return [as_input(x) if isinstance(x, np.ndarray) else x for x in self.examples]
-
-    def _rewind(self) -> None:
-        for variable, value in self.start:
-            variable.data[...], variable.grad = value, None
-
-    def _check_leaves(self, outputs: list[Tensor], inputs: list[Any], inspector: Inspector) -> None:
-        if made := self.module.variables().keys() - self.variables.keys():
-            raise Fault(
-                f"{_place_of_variable(self.module, min(made), 'forward')}: {min(made)} is made in "
-                "forward, too late for an optimizer or for loading. Make it in __init__."
-            )
-        known = {id(x) for x in (*self.variables.values(), *inputs)}
-        for node in nodes_of(*outputs):
-            for source in sources_of(node):
-                trained = source.requires_grad or isinstance(source, Variable)
-                if node.op and trained and source.op is None and id(source) not in known:
-                    raise Fault(
-                        f"{inspector.origins[node.op]}: this uses a tensor of shape {source.shape} "
-                        "that would be neither trained nor saved. Make it an nn.Parameter; keep "
-                        "it as an attribute of the module, or in a list or a dict there."
-                    )
-
-
-def _tensors_in(nest: Any) -> list[Tensor]:
-    if isinstance(nest, dict | list | tuple):
-        parts = nest.values() if isinstance(nest, dict) else nest
-        return [tensor for part in parts for tensor in _tensors_in(part)]
-    return [nest] if isinstance(nest, Tensor) else []
-
-
-def _go_back(outputs: list[Tensor]) -> None:
-    if tracked := [output.sum() for output in outputs if output.requires_grad]:
-        sum(tracked[1:], tracked[0]).backward()
-
-
-def _place_of_variable(root: Module, name: str, method: str = "__init__") -> str:
-    """In the innermost of the user's own layers that holds it."""
-    holders = [path for path in root.modules() if not path or name.startswith(f"{path}.")]
-    owner = max(holders, key=lambda path: (not is_builtin(root.modules()[path]), len(path)))
-    attribute = name.removeprefix(owner).lstrip(".").partition(".")[0]
-    return attributes.place_of(root, (owner, attribute), method)
+def check_one_dtype(module: Module) -> None:
+    variables = module.variables()
+    wide = [name for name, variable in variables.items() if variable.dtype == np.float64]
+    if wide and any(variable.dtype == np.float32 for variable in variables.values()):
+        raise Fault(
+            f"{attributes.place_of_variable(module, wide[0])}: {wide[0]} is float64 in a float32 "
+            "network. NumPy's arrays are float64 unless told otherwise: pass dtype=np.float32."
+        )
 
 
 def _check_is_finite(trial: Trial) -> None:
     if not all(np.isfinite(to_numpy(x)).all() for x in trial.computed if x is not None):
         try:
-            trial.run(stop_on_nan(infinity=True))
+            trial.run(stop_on_nan(infinity=True), trial.inputs())
         except FloatingPointError as error:
             raise Fault(f"{error}.") from None
 
 
 def _check_parameters(trial: Trial) -> None:
-    for name, grad in trial.grads.items():
-        if grad is None:
-            raise Fault(
-                f"{_place_of_variable(trial.module, name)}: {name} gets no gradient. Use it in "
-                "forward, as a tensor; or if it is not to be trained, make it an nn.Buffer."
-            )
+    """A gradient of zero may be only for now, as behind a gate that starts shut. So it gets more
+    chances, from other weights.
+    """
+    idle = list(trial.grads)
+    for attempt in range(8):
+        idle = [n for n in idle if trial.grads[n] is None or not to_numpy(trial.grads[n]).any()]
+        if not idle:
+            return
+        with random.drawing_from(random.Generator(attempt)):
+            moved = {n: trial.start[n] + ops.randn(trial.start[n].shape).data for n in trial.grads}
+        trial.run(contextlib.nullcontext(), trial.inputs(), trial.start | moved)
+    raise Fault(
+        f"{attributes.place_of_variable(trial.module, idle[0])}: {idle[0]} gets no gradient. Use "
+        "it in forward, as a tensor and smoothly; or if it is not trained, make it an nn.Buffer."
+    )
+
+
+def _check_nothing_hidden_changes(trial: Trial, first: Inspector, held: Held) -> None:
+    """After a pass on other inputs, the first pass again must be just what it was."""
+    module = trial.module
+    trial.inspect()
+    before = attributes.fingerprints(module)
+    trial.inspect(other_inputs=True)
+    again, now = trial.inspect(), attributes.contents(module)
+    flags = [name for name, was in held.items() if len(was) == 1 and isinstance(was[0], bool)]
+    flipped = next((f for f in flags if f[1] != "training" and held[f] != now.get(f)), None)
+    if changed := attributes.first_difference(before, attributes.fingerprints(module)) or flipped:
+        raise Fault(
+            f"{attributes.place_of(module, changed, 'forward')}: {changed[1]} changes from call to "
+            "call. A CUDA graph would freeze it, and saving would lose it. Keep it in an nn.Buffer "
+            f"and use assign; {NOISE}."
+        )
+    if place := _first_difference(first, again):
+        raise Fault(
+            f"{place}: this differs between two passes from the same state, and a CUDA graph "
+            f"would freeze it. Count in an nn.Buffer; {NOISE}."
+        )
+    if (layer := first.draws_on_the_host) is not None:
+        raise Fault(
+            f"{attributes.place_of(module, (module.path_of(layer), 'random'), 'forward')}: a CUDA "
+            f"graph would freeze Python's or NumPy's random numbers; {NOISE}, and ops.where."
+        )
 
 
 def _check_nothing_is_lost(
-    module: Module, held: dict[attributes.Attribute, list[Any]], rebuild: Callable | None
+    trial: Trial, first: Inspector, held: Held, rebuild: Callable[[], Module] | None
 ) -> None:
-    now = attributes.contents(module)
+    module, now = trial.module, attributes.contents(trial.module)
     # An array that a pass replaces is a cache. One that stays is part of what the module computes.
-    suspects = [
+    kept = [
         attribute
         for attribute, leaves in held.items()
         for leaf in leaves
-        if isinstance(leaf, Variable) or (not rebuild and getattr(leaf, "ndim", 0) > 0)
+        if isinstance(leaf, Variable) or getattr(leaf, "ndim", 0) > 0
         if any(leaf is other for other in now.get(attribute, []))
     ]
+    place = ""
     if rebuild:
-        builds = []
-        for seed in (1, 2):
-            with random.drawing_from(random.Generator(seed)):
-                builds.append(attributes.fingerprints(rebuild()))
-        suspects += filter(None, [attributes.first_difference(*builds)])
-    if suspects:
-        raise Fault(
-            f"{attributes.place_of(module, suspects[0], '__init__')}: saving would lose "
-            f"self.{suspects[0][1]}. Keep it as an nn.Buffer, or if it is trained an nn.Parameter, "
-            "directly or in a list or a dict."
-        )
+        with random.drawing_from(random.Generator(1)):
+            loaded = rebuild().train(module.training)
+        loaded.set_state(trial.start)
+        other = Trial(loaded, trial.examples)
+        with other.leaving_no_trace():
+            place = _first_difference(first, other.inspect())
+        ours, theirs = attributes.fingerprints(module), attributes.fingerprints(loaded)
+        kept = [name for name in kept if place and ours.get(name) != theirs.get(name)]
+    remedy = "Keep it as an nn.Buffer or an nn.Parameter, directly or in a list or a dict."
+    if kept:
+        place = attributes.place_of(module, kept[0], "__init__")
+        raise Fault(f"{place}: saving would lose self.{kept[0][1]}. {remedy}")
+    if place:
+        raise Fault(f"{place}: this uses something random that saving would lose. {remedy}")
 
 
-def _check_nothing_hidden_changes(trial: Trial, first: Inspector) -> None:
-    """After a pass on other inputs, the first pass again must be just what it was."""
-    before = attributes.fingerprints(trial.module)
-    trial.inspect(scale=2)
-    again = trial.inspect()
-    if changed := attributes.first_difference(before, attributes.fingerprints(trial.module)):
-        raise Fault(
-            f"{attributes.place_of(trial.module, changed, 'forward')}: self.{changed[1]} changes "
-            "from call to call. A CUDA graph would freeze it, and saving would lose it. Keep it in "
-            "an nn.Buffer and use assign; for noise, use ops.rand or ops.randn."
-        )
-    for (place, result), (_, repeated) in zip(first.results, again.results, strict=False):
-        if result != repeated:
-            raise Fault(
-                f"{place}: this differs between two passes from the same state, and a CUDA graph "
-                "would freeze it. Draw noise with ops.rand or ops.randn, and count in an nn.Buffer."
-            )
-
-
-def _check_own_backwards(inspector: Inspector) -> None:
-    for op, inputs, place in inspector.own_ops:
-        if not op.exact_backward:
-            continue
-        given = [
-            Tensor(x, dtype=x.dtype) if isinstance(x, np.ndarray) and not wanted else x
-            for x, wanted in zip(inputs, op.needs_grad, strict=True)
-        ]
-        dtype = np.float64 if _works_in_float64(op, inputs) else np.float32
-        if fault := gradient_fault(op, given, op.needs_grad, dtype):
-            raise Fault(
-                f"{place}: it {fault} If it is an estimate on purpose, set exact_backward = False."
-            )
-
-
-def _works_in_float64(op: Op, inputs: list[Any]) -> bool:
-    """A kernel may have been written for float32 alone."""
-
-    def output_in(dtype: Any) -> np.ndarray:
-        tensors = [
-            Tensor(x, dtype=dtype if x.dtype.kind == "f" else x.dtype)
-            if isinstance(x, np.ndarray)
-            else x
-            for x in inputs
-        ]
-        with no_grad(), random.drawing_from(random.Generator(0)):
-            return to_numpy(op(*tensors))
-
-    try:
-        wide = output_in(np.float64)
-    except (TypeError, ValueError, AssertionError):
-        return False
-    narrow = output_in(np.float32)
-    scale = np.abs(narrow[np.isfinite(narrow)]).max(initial=0)
-    return wide.dtype == np.float64 and np.allclose(wide, narrow, rtol=0, atol=1e-2 * scale)
+def _first_difference(a: Inspector, b: Inspector) -> str:
+    pairs = zip(a.results, b.results, strict=False)
+    return next((place for (place, ours), (_, theirs) in pairs if ours != theirs), "")
 
 
 def _check_real_capture(trial: Trial) -> None:
     inputs = trial.inputs()
-    leaves = [*trial.variables.values(), *_tensors_in(inputs)]
+    leaves = [*trial.variables.values(), *tensors_in(inputs)]
 
     @capture(strict=True)
     def the_module() -> list[Any]:
-        outputs = _tensors_in(trial.module(*inputs))
-        _go_back(outputs)
+        outputs = tensors_in(trial.module(*inputs))
+        go_back(outputs)
         grads = [leaf.grad for leaf in leaves]
         for leaf in leaves:
             leaf.grad = None

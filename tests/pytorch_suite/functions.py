@@ -91,9 +91,9 @@ OPS = {
     ),
     "index, by slices": (lambda x: x[1:, None, ..., ::2] * x[0, -1], None, (3, 4)),
     "index, backwards": (lambda x: x[::-1, 3:0:-2], lambda x: x.flip(0)[:, [3, 1]], (3, 4)),
-    "index, of repeated rows": (lambda x: x[[0, 0, 2]], None, (3, 4, 2)),
-    "index, by two arrays": (lambda x: x[np.arange(3), np.array([1, -1, 1])], None, (3, 4)),
-    "index, by arrays apart": (lambda x: x[[0, 0], None, :, [1, 1]], None, (3, 4, 2, 2)),
+    "index, of repeated rows": (lambda x: x[ROWS], None, (3, 4, 2)),
+    "index, by two arrays": (lambda x: x[ROWS, -ROWS], None, (3, 4)),
+    "index, by lists": (lambda x: x[[0, 0], None, :, [1, 1]], None, (3, 4, 2, 2)),
     "index, after an ellipsis": (lambda x: x[..., PICKS], None, (2, 3, 4)),
     "index, by a mask": (lambda x: x[np.array([True, False, True]), 1:], None, (3, 4)),
     "index, by a comparison": (lambda x: x[x[..., 0] > 0], None, (3, 4, 2)),
@@ -210,9 +210,9 @@ LOSSES = {
         (4, 5),
         (4, 5),
     ),
-    "cross_entropy": (with_options(losses.cross_entropy, LABELS), torch_cross_entropy, (2, 3, 4)),
+    "cross_entropy": (lambda z: losses.cross_entropy(z, LABELS), torch_cross_entropy, (2, 3, 4)),
     "cross_entropy, weighted": (
-        with_options(losses.cross_entropy, LABELS, sample_weight=WEIGHTS),
+        lambda z: losses.cross_entropy(z, LABELS, sample_weight=WEIGHTS),
         weighted(torch_cross_entropy),
         (2, 3, 4),
     ),
@@ -245,7 +245,7 @@ for name, theirs in [
     for variant, pair in {
         "averaged": (ours, theirs),
         "each": (with_options(ours, reduction="none"), with_options(theirs, reduction="none")),
-        "weighted": (with_options(ours, sample_weight=WEIGHTS), weighted(theirs)),
+        "weighted": (lambda a, b, f=ours: f(a, b, sample_weight=WEIGHTS), weighted(theirs)),
     }.items():
         within_0_and_1 = [lambda a, b, f=f: f(1 / (1.2 + a * a), 1 / (1 + b * b)) for f in pair]
         LOSSES[f"{name}, {variant}"] = (*within_0_and_1, (2, 5), (2, 5))

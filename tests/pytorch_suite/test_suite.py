@@ -4,12 +4,14 @@ import torch
 
 import nnet_gpu as nn
 from nnet_gpu import layers, losses, ops, optim, testing
+from tests.pytorch_suite import functions
 from tests.pytorch_suite.functions import LOSSES, OPS
 from tests.pytorch_suite.layers import LAYERS
 from tests.pytorch_suite.optimizers import OPTIMIZERS, SCHEDULES
 from tests.reference import assert_matches_torch, normal
 
 FUNCTIONS = OPS | LOSSES
+COUNTED_ON_THE_HOST = {"index, by a mask", "index, by a comparison", "index, by lists"}
 
 
 @pytest.fixture(autouse=True)
@@ -43,11 +45,12 @@ def test_function(backend, name, dtype, tolerance):
     assert_matches_torch(ours, theirs or ours, *arrays, tolerance=tolerance)
 
 
-@pytest.mark.parametrize("name", [name for name in FUNCTIONS if not name.startswith("index,")])
-def test_function_in_a_graph(gpu, name):
+@pytest.mark.parametrize("name", [name for name in FUNCTIONS if name not in COUNTED_ON_THE_HOST])
+def test_function_in_a_graph(gpu, name, monkeypatch):
     ours, _, *shapes = FUNCTIONS[name]
-    if name.startswith(("gather", "cross_entropy")) or "weighted" in name:
-        pytest.skip("this case sends its constants from the host")
+    for constant in ("PICKS", "ROWS", "LABELS", "WEIGHTS"):
+        values = getattr(functions, constant)
+        monkeypatch.setattr(functions, constant, nn.Tensor(values, dtype=values.dtype))
 
     @nn.capture(strict=True)
     def value_and_gradients(*arrays):

@@ -8,7 +8,7 @@ import numpy as np
 from tests.simulated_cupy import arrays, kernels, streams
 
 COMPUTED = """
-    abs arange concatenate cos exp expm1 floor full isfinite isnan log log1p maximum minimum ones
+    abs arange cos exp expm1 floor full isfinite isnan log log1p maximum minimum ones
     ones_like sign sin sqrt tanh where zeros zeros_like
 """.split()  # noqa: SIM905
 
@@ -30,6 +30,7 @@ def make_modules(major, multiprocessors, free_bytes=8 * 10**9):
         asarray=arrays.asarray,
         array=lambda source: arrays.asarray(source).copy(),
         broadcast_to=arrays.viewed(np.broadcast_to),
+        may_share_memory=lambda a, b: np.may_share_memory(a.values, b.values),
         RawKernel=kernels.RawKernel,
         get_default_memory_pool=lambda: SimpleNamespace(free_bytes=lambda: 0),
         cuda=SimpleNamespace(
