@@ -24,13 +24,25 @@ class Variable(Tensor):
 
     def __init__(self, data: Any, requires_grad: bool, dtype: Any) -> None:
         super().__init__(data, requires_grad, dtype)
-        self.data = self.data.copy()
+        vars(self)["data"] = self.data.copy()
         Variable.alive[id(self)] = self
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         """A copy is state too."""
         vars(self).update(attributes)
         Variable.alive[id(self)] = self
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """`x.data = values` copies them in if it can, and otherwise counts as a move."""
+        if name == "data" and name in vars(self):
+            if (getattr(value, "shape", None), getattr(value, "dtype", None)) == (
+                self.shape,
+                self.dtype,
+            ):
+                self.assign(value)
+                return
+            Variable.moves += 1
+        super().__setattr__(name, value)
 
     @property
     def viewed(self) -> Self:
@@ -56,7 +68,7 @@ class Variable(Tensor):
     def move_to(self, home: Array) -> None:
         """Live in `home` from now on. This is how an optimizer lays parameters side by side."""
         home[...] = self.data
-        self.data = home
+        vars(self)["data"] = home
         Variable.moves += 1
 
 

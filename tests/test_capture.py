@@ -117,6 +117,14 @@ def test_replacing_a_buffer_does_not_leave_a_graph_reading_the_old_one(gpu):
     assert doubled().item() == 10
 
 
+def test_setting_a_variables_data_reaches_the_graph(gpu):
+    count = nn.Buffer(0)
+    bump = nn.capture(lambda: setattr(count, "data", count.data + 1), strict=True)
+    for _ in range(CALLS):
+        bump()
+    assert (count.item(), replays(bump)) == (CALLS, True)
+
+
 def test_each_object_has_its_own_graphs_even_a_copy(backend):
     class Counter:
         def __init__(self):

@@ -118,10 +118,6 @@ MISTAKES = {
         "made by Log",
         {"init": "self.m = nn.Buffer(1)", "forward": "self.m.assign(ops.log(-self.m))  # here"},
     ),
-    "replaced data": (
-        "Use assign",
-        {"init": "self.m = nn.Buffer(1)", "forward": "self.m.data = self.m.data * 2  # here"},
-    ),
     "a host array assigned": (
         "from the host",
         {"init": "self.m = nn.Buffer([1])", "forward": "self.m.assign([2])  # here"},
@@ -217,6 +213,7 @@ SOUND_LAYERS = [
     {"op_forward": "(x * x).astype('float32')"},
     {"op_forward": "x * x.astype('float32')"},
     {"forward": "self.last = x"},
+    {"init": "self.m = nn.Buffer(1)", "forward": "self.m.data = self.m.data * 2"},
     {"forward": "x = x * nn.Tensor(x.data > 0) + ops.randn(x.shape) + x.detach()"},
     {"forward": "x = x * ops.softmax(ops.where(x < x.mean(1, keepdims=True), -np.inf, x))"},
     {"init": "self.n = nn.Buffer(0)", "forward": "self.n.assign(self.n + 1); x = x * self.n"},

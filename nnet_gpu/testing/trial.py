@@ -10,7 +10,7 @@ from nnet_gpu import device, ops, random, tracing
 from nnet_gpu.autograd import Tensor, to_numpy
 from nnet_gpu.debug.drawing import nodes_of, sources_of
 from nnet_gpu.module import Module
-from nnet_gpu.testing import attributes, host_use
+from nnet_gpu.testing import host_use
 from nnet_gpu.testing.inspector import Fault, Inspector
 from nnet_gpu.variables import Variable
 
@@ -28,16 +28,15 @@ class Trial:
     @contextlib.contextmanager
     def leaving_no_trace(self) -> Iterator[None]:
         layers = [(layer, dict(vars(layer))) for layer in self.module.modules().values()]
-        # Through wrap, as a layer that has replaced its data may have left a NumPy scalar there.
-        variables = [(v, Tensor.wrap(v.data).data, v.grad) for v in self.variables.values()]
+        variables = [(v, v.data, v.grad) for v in self.variables.values()]
         for variable in self.variables.values():
-            variable.data = host_use.watched(variable.data)
+            vars(variable)["data"] = host_use.watched(variable.data)
         try:
             with np.errstate(all="ignore"):
                 yield
         finally:
             for variable, data, _ in variables:
-                variable.data = data
+                vars(variable)["data"] = data
             self._rewind(self.start)
             for variable, _, grad in variables:
                 variable.grad = grad
@@ -63,11 +62,9 @@ class Trial:
         inspector: Inspector | None = None,
     ) -> None:
         self._rewind(start or self.start)
-        homes = {name: variable.data for name, variable in self.variables.items()}
         with random.drawing_from(random.Generator(0)), watching:
             outputs = tensors_in(self.module(*inputs))
             if inspector:
-                self._check_homes(homes)
                 self._check_leaves(outputs, tensors_in(inputs), inspector)
             go_back(outputs)
         self.grads = {name: v.grad for name, v in self.variables.items() if v.requires_grad}
@@ -92,14 +89,6 @@ class Trial:
     def _rewind(self, values: dict[str, Any]) -> None:
         for name, variable in self.variables.items():
             variable.data[...], variable.grad = values[name], None
-
-    def _check_homes(self, homes: dict[str, Any]) -> None:
-        for name, variable in self.variables.items():
-            if variable.data is not homes[name]:
-                raise Fault(
-                    f"{attributes.place_of_variable(self.module, name, 'forward')}: the data of "
-                    f"{name} is replaced, and a CUDA graph would keep the old array. Use assign."
-                )
 
     def _check_leaves(self, outputs: list[Tensor], inputs: list[Tensor], by: Inspector) -> None:
         known = {id(x) for x in (*self.variables.values(), *inputs)}
