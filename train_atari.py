@@ -7,4 +7,9 @@ if __name__ == "__main__":
         from agents.cli import main
     except KeyboardInterrupt:
         sys.exit(130)
+    except ModuleNotFoundError as error:
+        sys.exit(
+            f"error: this Python lacks {error.name}. Set up an environment, and train from it:\n"
+            "python3 -m venv .venv && .venv/bin/pip install -e . && .venv/bin/python train_atari.py"
+        )
     sys.exit(main(["train", *sys.argv[1:]]))

@@ -1,25 +1,24 @@
 """Deep Q-learning (Mnih et al., 2015)."""
 
-import copy
 from typing import Any
 
 import gymnasium
 import numpy as np
 
 import nnet_gpu as nn
-from agents import networks, presets, settings
+from agents import presets, settings
 from agents.actor import Actor
 from agents.agent import Agent, Stream
 from agents.config import DQNConfig
-from agents.custom_model import CustomModel, ModelSource, explain
+from agents.custom_model import CustomModel, ModelSource
 from agents.exploration import EpsilonSchedule
+from agents.network_builder import NetworkBuilder
 from agents.q_function import QFunction
 from agents.training.evaluation import Policy
 from agents.training.loop import crossings
 from agents.update_rules import move_towards, td_targets, value_of
 from envs.task import EnvSource
-from nnet_gpu import device, losses, optim, state, streams, testing
-from nnet_gpu.testing.modules import check_one_dtype
+from nnet_gpu import device, losses, optim, state, streams
 from replay import Batch, Layout, Replay, kernels
 from replay.buffer import Draw
 
@@ -56,6 +55,7 @@ class DQN(Agent):
             )
         self._actions, self._first_action = int(task.action_space.n), int(task.action_space.start)
         self.custom_model = None if model is None else CustomModel(model)
+        self._builder = NetworkBuilder(task, self.config, self._actions, self.custom_model)
         self._needs_check = check and model is not None
         self._schedule = _epsilon_schedule(config)
         self._rng = np.random.default_rng(self._seed_for(Stream.EXPLORATION))
@@ -71,8 +71,10 @@ class DQN(Agent):
             config.n_step,
         )
         with self._computing():
-            self.online = self._build_network()
-            self.target = self._build_target() if config.target_sync else self.online
+            self.online = self._builder.build()
+            self.target = (
+                self._builder.build_target(self.online) if config.target_sync else self.online
+            )
             self.optimizer = _optimizer(config, self.online.parameters())
             self._background = nn.Buffer(np.zeros(task.frame_shape, np.float32))
         scaling = kernels.Scaling(self._background.data, SCALES[config.input_scaling])
@@ -180,17 +182,8 @@ class DQN(Agent):
 
     def check(self) -> None:
         """Try the network out with `testing.check_module`. It trains nothing."""
-        space = copy.deepcopy(self.task.observation_space)
-        space.seed(0)
-        stacks = [np.moveaxis(self.task.frames_of(space.sample()), 0, -1) for _ in range(4)]
-        inputs = np.array(stacks, np.float32).reshape(-1, *self.task.input_shape)
-        # Within what real observations hold, which the bounds of a space often are not.
-        inputs = inputs.clip(1, 255) if self.task.has_images else inputs.clip(-5, 5)
-        if self.config.input_scaling == "background":
-            inputs -= inputs.mean()
         with self._computing():
-            inputs *= self._q.scaling.scale
-            testing.check_module(self.online, inputs, rebuild=self._build_as_loading_would)
+            self._builder.check(self.online, self._q.scaling.scale)
         self._needs_check = False
 
     def get_state(self) -> state.State:
@@ -212,35 +205,6 @@ class DQN(Agent):
     def _evaluation_policy(self, rng: np.random.Generator, frames: np.ndarray) -> Policy:
         actor = Actor(self.task, self._q, self._actions, frames, rng)
         return Policy(lambda: actor.act(self.config.eval_epsilon), actor.see)
-
-    def _build_network(self) -> networks.QNetwork:
-        shape, start = self.task.input_shape, networks.INITIALIZERS[self.config.weight_init]
-        if self.custom_model is None:
-            torso = networks.TORSOS[self.config.network](shape, start)
-            return networks.QNetwork(torso, shape, self._actions, start)
-        torso = self.custom_model.build(shape)
-        try:
-            network = networks.QNetwork(torso, shape, self._actions, start)
-        except Exception as error:
-            raise explain(error) from error
-        check_one_dtype(network)
-        return network
-
-    def _build_as_loading_would(self) -> networks.QNetwork:
-        if self.custom_model:
-            self.custom_model.forget_import()
-        return self._build_network()
-
-    def _build_target(self) -> networks.QNetwork:
-        """Built, not copied: a copy of a lambda would still call the online network's layers."""
-        target = self._build_network().eval()
-        if set(target.variables().values()) & set(self.online.variables().values()):
-            raise ValueError(
-                "the model's function returned the same layers twice, so the target network would "
-                "be the online one. Make the layers inside the function."
-            )
-        target.set_state(self.online.get_state())
-        return target
 
 
 def _epsilon_schedule(config: DQNConfig) -> EpsilonSchedule:

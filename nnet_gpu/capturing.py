@@ -10,21 +10,19 @@ For each kind of arguments the function goes through four stages, one a call:
 Every call has its effect once, so the stages cannot be told apart by their results.
 """
 
-import contextlib
 import copy
 import functools
-import gc
 import traceback
 import types
 import warnings
 import weakref
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from typing import Any
 
-from nnet_gpu import device, module, random, streams, tracing
+from nnet_gpu import device, module, random, tracing
 from nnet_gpu.autograd import grad_enabled
-from nnet_gpu.device import Array
-from nnet_gpu.nests import arrays_in, map_arrays, signature
+from nnet_gpu.graph import Graph
+from nnet_gpu.nests import arrays_in, copied, detached, map_arrays, overwrite, signature
 from nnet_gpu.variables import Variable
 
 MOST_GRAPHS = 64
@@ -77,10 +75,10 @@ class Captured:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if module.called.get() is not None:  # Inside another captured function, as part of it.
-            return map_arrays(_same, self.function(*args, **kwargs))
+            return detached(self.function(*args, **kwargs))
         arguments = (args, kwargs)
         if not device.current().is_gpu:
-            return map_arrays(_same, self._call(map_arrays(_same, arguments)))
+            return detached(self._call(detached(arguments)))
         if self.given_up or tracing.observers.get():  # A replay would show a tool nothing.
             return self._run(arguments)
         if self.moves != Variable.moves:
@@ -117,7 +115,7 @@ class Captured:
             module.called.reset(token)
 
     def _run(self, arguments: Any) -> Any:
-        return map_arrays(_copy, self._call(map_arrays(device.current().xp.asarray, arguments)))
+        return copied(self._call(map_arrays(device.current().xp.asarray, arguments)))
 
     def _record(self, key: Hashable, arguments: Any) -> Any:
         grads = [(variable, variable.grad) for variable in Variable.alive.values()]
@@ -134,21 +132,21 @@ class Captured:
         self.graphs[key] = graph
         return graph.replay(arguments)
 
-    def _prove(self, graph: "Graph", arguments: Any) -> Any:
+    def _prove(self, graph: Graph, arguments: Any) -> Any:
         gpu = device.current()
         state = [
             variable.data
             for variable in Variable.alive.values()
             if isinstance(variable.data, gpu.xp.ndarray) and variable.data.device.id == gpu.index
         ]
-        before = map_arrays(_copy, state)
+        before = copied(state)
         result = self._run(arguments)
-        after = map_arrays(_copy, state)
-        _overwrite(state, before)
+        after = copied(state)
+        overwrite(state, before)
         replayed = graph.replay(arguments)
         graph.proven = _contents((replayed, state)) == _contents((result, after))
         if not graph.proven:
-            _overwrite(state, after)
+            overwrite(state, after)
             self._give_up(
                 "a replay gave other values than a call. A graph freezes Python's numbers, "
                 "branches and random draws: keep what changes in an nn.Buffer, or pass it in"
@@ -162,65 +160,6 @@ class Captured:
             raise CaptureError(message)
         self.graphs, self.given_up = {}, True
         warnings.warn(f"{message} It runs launch by launch, which is slower.", CaptureWarning, 4)
-
-
-class Graph:
-    """The launches of one call, and the memory that they use."""
-
-    def __init__(self, call: Callable[[Any], Any], arguments: Any) -> None:
-        xp = device.current().xp
-        self.proven = False
-        self.memory: list[Any] = []
-        inputs = map_arrays(xp.array, arguments)
-        self.inputs = arrays_in(inputs)
-        stream, pool = xp.cuda.Stream(non_blocking=True), streams.StreamPool()
-        with _no_garbage_collection(), xp.cuda.using_allocator(self._allocate), stream:
-            stream.begin_capture()
-            try:
-                with streams.branching(pool):
-                    self.outputs = map_arrays(_same, call(inputs))
-            except BaseException:
-                with contextlib.suppress(RuntimeError):  # The first error is the one to report.
-                    stream.end_capture()
-                raise
-            self.launches = stream.end_capture()
-
-    def _allocate(self, size: int) -> Any:
-        # A graph replays addresses, and its branches run at once. So no block is ever reused,
-        # as CuPy's pool would do, and each lives as long as the graph.
-        cuda = device.current().xp.cuda
-        self.memory.append(cuda.Memory(size))
-        return cuda.MemoryPointer(self.memory[-1], 0)
-
-    def replay(self, arguments: Any) -> Any:
-        _overwrite(self.inputs, arrays_in(arguments))
-        self.launches.launch()
-        return map_arrays(_copy, self.outputs)
-
-
-@contextlib.contextmanager
-def _no_garbage_collection() -> Iterator[None]:
-    """Collecting an old graph frees device memory, which would spoil a recording."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
-def _same(array: Array) -> Array:
-    return array
-
-
-def _copy(array: Array) -> Array:
-    return array.copy()
-
-
-def _overwrite(destinations: list[Array], sources: list[Array]) -> None:
-    for destination, source in zip(destinations, sources, strict=True):
-        device.copy_into(destination, source)
 
 
 def _contents(nest: Any) -> tuple[Hashable, list[bytes]]:

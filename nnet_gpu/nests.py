@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from nnet_gpu.autograd import Tensor
-from nnet_gpu.device import Array, is_array
+from nnet_gpu.device import Array, copy_into, is_array
 
 
 def map_arrays(change: Callable[[Array], Array], nest: Any) -> Any:
@@ -28,6 +28,19 @@ def arrays_in(nest: Any) -> list[Array]:
     arrays: list[Array] = []
     map_arrays(arrays.append, nest)
     return arrays
+
+
+def detached(nest: Any) -> Any:
+    return map_arrays(lambda array: array, nest)
+
+
+def copied(nest: Any) -> Any:
+    return map_arrays(lambda array: array.copy(), nest)
+
+
+def overwrite(destinations: Any, sources: Any) -> None:
+    for destination, source in zip(arrays_in(destinations), arrays_in(sources), strict=True):
+        copy_into(destination, source)
 
 
 def signature(nest: Any) -> Hashable:

@@ -35,10 +35,8 @@ class Variable(Tensor):
     def __setattr__(self, name: str, value: Any) -> None:
         """`x.data = values` copies them in if it can, and otherwise counts as a move."""
         if name == "data" and name in vars(self):
-            if (getattr(value, "shape", None), getattr(value, "dtype", None)) == (
-                self.shape,
-                self.dtype,
-            ):
+            kind = getattr(value, "shape", None), getattr(value, "dtype", "")
+            if kind == (self.shape, self.dtype):
                 self.assign(value)
                 return
             Variable.moves += 1

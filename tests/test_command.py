@@ -88,6 +88,12 @@ def test_a_run_outlives_the_reader_of_its_output():
     assert (process.returncode, agents.load("runs/CartPole-v1-ddqn-seed0").steps) == (0, 60)
 
 
+def test_a_python_with_nothing_installed_is_told_how_to_set_up():
+    done = subprocess.run([sys.executable, "-S", SCRIPT], capture_output=True, text=True)
+    assert (done.returncode, "Traceback" in done.stderr) == (1, False)
+    assert "pip install -e ." in done.stderr
+
+
 def test_on_a_terminal_progress_is_a_bar():
     pty = pytest.importorskip("pty")
     ours, theirs = pty.openpty()
