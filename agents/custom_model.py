@@ -1,12 +1,12 @@
 """A user's own torso: finding its code, and knowing that code again."""
 
 import hashlib
-import importlib.util
 import inspect
 import re
 import sys
 import tokenize
 import traceback
+import types
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -61,15 +61,15 @@ class CustomModel:
     def _import(self) -> Build:
         assert self.file
         # Not under its own name, which may be that of an installed package.
-        spec = importlib.util.spec_from_file_location(f"user_model_{self.sha256}", self.file)
-        assert spec
-        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        name = f"user_model_{self.sha256}"
+        module = sys.modules[name] = types.ModuleType(name)
+        module.__file__ = str(self.file)
         if str(self.file.parent) not in sys.path:  # It may import the files beside it.
             sys.path.append(str(self.file.parent))
         # From the text itself: cached bytecode can miss an edit made within the same second.
         exec(compile(self.file.read_bytes(), self.file, "exec"), vars(module))
         if not callable(getattr(module, self.function, None)):
-            names = [name for name, value in vars(module).items() if callable(value)]
+            names = [key for key, value in vars(module).items() if callable(value)]
             remedy = suggest(self.function, names) or " Name one, as in my_net.py:build."
             raise LookupError(f"{self.file} has no function {self.function}.{remedy}")
         return getattr(module, self.function)

@@ -109,8 +109,8 @@ def test_loading_runs_only_the_code_that_is_named_and_only_if_it_is_the_same():
         agents.load("run", model="my nets/edited.py:build")
     assert not Path("it ran").exists()
     assert agents.load("run", model="my nets/edited.py", allow_changed_code=True).steps == 40
-    Path("my nets/from windows.py").write_text(NET, encoding="utf-8-sig", newline="\r\n")
-    assert agents.load("run", model="my nets/from windows.py:build").steps == 40
+    Path("my nets/from windows.PY").write_text(NET, encoding="utf-8-sig", newline="\r\n")
+    assert agents.load("run", model="my nets/from windows.PY:build").steps == 40
 
 
 def test_check_trains_nothing(capsys):
