@@ -5,7 +5,6 @@ import inspect
 import re
 import sys
 import tokenize
-import traceback
 import types
 from collections.abc import Callable
 from pathlib import Path
@@ -77,8 +76,9 @@ class CustomModel:
 
 def explain(error: Exception) -> ValueError:
     """An error in the user's code, in one line that says where."""
-    frames = list(traceback.walk_tb(error.__traceback__))[::-1]
-    frames = [(f, n) for f, n in frames if f.f_globals.get("__package__") != "agents"]
+    frames = [
+        (f, n) for f, n in tracing.lines_of(error) if f.f_globals.get("__package__") != "agents"
+    ]
     owners = (frame.f_locals.get("self") for frame, _ in frames if not tracing.is_library(frame))
     layer = next((type(owner).__name__ for owner in owners if isinstance(owner, nn.Module)), "")
     line = ", ".join(filter(None, [layer, tracing.users_line(iter(frames))]))

@@ -12,7 +12,6 @@ Every call has its effect once, so the stages cannot be told apart by their resu
 
 import copy
 import functools
-import traceback
 import types
 import warnings
 import weakref
@@ -126,7 +125,7 @@ class Captured:
         except Exception as error:
             for variable, grad in grads:
                 variable.grad = grad
-            line = tracing.users_line(reversed(list(traceback.walk_tb(error.__traceback__))))
+            line = tracing.users_line(tracing.lines_of(error))
             self._give_up(f"{line}: {error}" if line else str(error))
             return self._run(arguments)
         self.graphs[key] = graph

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import linecache
 import sys
+import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from types import FrameType
@@ -52,6 +53,11 @@ def callers() -> Iterator[FrameType]:
     while frame:
         yield frame
         frame = frame.f_back
+
+
+def lines_of(error: BaseException) -> list[tuple[FrameType, int]]:
+    """The lines of its traceback, innermost first."""
+    return list(traceback.walk_tb(error.__traceback__))[::-1]
 
 
 def users_line(frames: Iterable[tuple[FrameType, int]] | None = None) -> str:

@@ -12,9 +12,10 @@ def to_dot(tensor: Tensor, module: Module | None = None) -> str:
     Pass the module to have its parameters named. Draw the text with `dot -Tsvg`.
     """
     names = {id(v): name for name, v in module.variables().items()} if module else {}
-    numbers = {id(node): number for number, node in enumerate(nodes_of(tensor))}
+    nodes = nodes_of(tensor)
+    numbers = {id(node): number for number, node in enumerate(nodes)}
     lines = ["digraph {", "  node [fontname=Helvetica, style=filled, fillcolor=white]"]
-    for number, node in enumerate(nodes_of(tensor)):
+    for number, node in enumerate(nodes):
         title = type(node.op).__name__ if node.op else names.get(id(node), type(node).__name__)
         title = title.replace("\\", "\\\\").replace('"', '\\"')
         look = (

@@ -13,6 +13,11 @@ def unbroadcast(grad: Array, shape: tuple[int, ...]) -> Array:
     return grad.sum(tuple(axis for axis, size in enumerate(padded) if size == 1)).reshape(shape)
 
 
+def narrowed(y: Array, *operands: Array) -> Array:
+    """NumPy makes float64 of an integer and a fraction. Only a float64 operand should."""
+    return y.astype(float_type(*operands), copy=False) if y.dtype.kind == "f" else y
+
+
 class Binary(Op):
     """y = f(a, b). A subclass gives f, and the gradient of each operand before broadcasting."""
 
@@ -31,9 +36,7 @@ class Binary(Op):
         self.shapes = [getattr(x, "shape", ()) for x in (a, b)]
         if self.keeps_operands:
             self.a, self.b = a, b
-        y = self.value(a, b)
-        # NumPy makes float64 of an integer and a fraction. Only a float64 operand should.
-        return y.astype(float_type(a, b), copy=False) if y.dtype.kind == "f" else y
+        return narrowed(self.value(a, b), a, b)
 
     def backward(self, grad: Array) -> tuple[Array | None, Array | None]:
         return (

@@ -6,8 +6,7 @@ from typing import Any
 
 from nnet_gpu.autograd import Op, Tensor, as_tensor
 from nnet_gpu.device import Array
-from nnet_gpu.kernels.launcher import float_type
-from nnet_gpu.ops.arithmetic import unbroadcast
+from nnet_gpu.ops.arithmetic import narrowed, unbroadcast
 
 
 class Compare(Op):
@@ -23,8 +22,7 @@ class Compare(Op):
 class Where(Op):
     def forward(self, condition: Array, a: Array, b: Array) -> Array:
         self.condition, self.shapes = condition, [getattr(x, "shape", ()) for x in (a, b)]
-        y = self.xp.where(condition, a, b)
-        return y.astype(float_type(a, b), copy=False) if y.dtype.kind == "f" else y
+        return narrowed(self.xp.where(condition, a, b), a, b)
 
     def backward(self, grad: Array) -> tuple[None, Array | None, Array | None]:
         where, zero, (a_shape, b_shape) = self.xp.where, grad.dtype.type(0), self.shapes

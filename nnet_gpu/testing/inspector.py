@@ -2,7 +2,6 @@
 
 import copy
 import random
-import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
@@ -53,7 +52,7 @@ class Inspector(Locator):
         except Fault:
             raise
         except Exception as error:
-            line = tracing.users_line(reversed(list(traceback.walk_tb(error.__traceback__))))
+            line = tracing.users_line(tracing.lines_of(error))
             place = self.place_of(subject, event) if event == "backward" else self.here(line)
             raise Fault(f"{place}: {type(error).__name__}: {error}") from error
 
@@ -110,13 +109,12 @@ class Inspector(Locator):
         self.going_back_through = ""
         grads = result if isinstance(result, tuple | list) else [result]
         call = self.own_calls[op]
-        inputs = [x for x in op._inputs if getattr(x, "viewed", None) is None]
-        kept = [
-            x
-            for x, now in zip(call.inputs, op._inputs, strict=True)
-            if getattr(now, "viewed", None) is None
-        ]
-        if _bytes(grad) != before or _bytes(inputs) != _bytes(kept):
+        # A Parameter or a Buffer may have been assigned since; any other input must be as it was.
+        input_changed = any(
+            getattr(now, "viewed", None) is None and _bytes(now) != _bytes(then)
+            for now, then in zip(op._inputs, call.inputs, strict=True)
+        )
+        if _bytes(grad) != before or input_changed:
             raise Fault(
                 f"{place}: it changes the gradient or an input in place. Other ops share them."
             )
