@@ -44,6 +44,15 @@ def test_a_parameter_with_no_gradient_keeps_no_stale_one(backend):
     assert (a.item(), b.item()) == (-2, -1)
 
 
+def test_grad_norm_is_the_last_steps_before_clipping(backend):
+    a, b = nn.Parameter([0.0]), nn.Parameter([0.0])
+    sgd = optim.SGD([a, b], lr=1, max_grad_norm=1)
+    sgd.minimize((a + b).sum())
+    sgd.minimize((3 * a + 4 * b).sum())
+    assert sgd.grad_norm.item() == 5
+    assert "grad_norm" not in sgd.get_state()
+
+
 def test_backward_refuses_weights_that_have_changed_since_forward():
     sgd = optim.SGD([weight := nn.Parameter([2.0])], lr=1)
     first, second, needs_no_values = (weight * weight).sum(), (weight * weight).sum(), weight + 1

@@ -9,8 +9,9 @@
 
 extern "C" __global__ void update(real* __restrict__ weights, const real* __restrict__ grads,
                                   real* __restrict__ moments, const real* __restrict__ squares,
-                                  const long long* __restrict__ steps, const real* __restrict__ lr,
-                                  const real* __restrict__ layer_norms, real max_norm) {
+                                  real* __restrict__ grad_norm, const long long* __restrict__ steps,
+                                  const real* __restrict__ lr, const real* __restrict__ layer_norms,
+                                  real max_norm) {
   const long long first = (long long)blockIdx.x * BLOCK * EACH + threadIdx.x;
   real weight[EACH], grad[EACH], moment[EACH][MOMENTS + 1];  // One spare, as none is not allowed.
   #pragma unroll
@@ -31,6 +32,7 @@ extern "C" __global__ void update(real* __restrict__ weights, const real* __rest
   for (int i = threadIdx.x; i < SQUARES; i += BLOCK) sum += squares[i];
   const real norm = sqrt(block_sum(sum));  // Its barrier also lets everyone see `once`.
   const real scale = norm > max_norm ? max_norm / norm : 1;
+  if (first == 0) *grad_norm = norm;
 
   #pragma unroll
   for (int turn = 0; turn < EACH; turn++) {

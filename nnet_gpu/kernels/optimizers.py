@@ -61,13 +61,14 @@ def update(
     grads: Array,
     moments: Array,
     squares: Array,
+    grad_norm: Array,
     steps: Array,
     lr: Array,
     layer_norms: Array | None,
     rule: Rule,
     max_norm: float,
 ) -> None:
-    norm = math.sqrt(squares.sum())
+    grad_norm[...] = norm = math.sqrt(squares.sum())
     scale = max_norm / norm if norm > max_norm else 1
     for start in range(0, len(weights), CPU_CHUNK):
         chunk = slice(start, start + CPU_CHUNK)
@@ -125,6 +126,7 @@ def _(
     grads: Array,
     moments: Array,
     squares: Array,
+    grad_norm: Array,
     steps: Array,
     lr: Array,
     layer_norms: Array | None,
@@ -142,11 +144,12 @@ def _(
     for i, symbol in enumerate(symbols):
         formula.assign(f"moments[{i}LL * SIZE + i]", symbol)
     formula.assign("weights[i]", new_weight)
+    limit = weights.dtype.type(max_norm)
     launch(
         UPDATE_SOURCE,
         "update",
         blocks_for(weights.size, BLOCK * WEIGHTS_A_THREAD),
-        (weights, grads, moments, squares, steps, lr, layer_norms, weights.dtype.type(max_norm)),
+        (weights, grads, moments, squares, grad_norm, steps, lr, layer_norms, limit),
         real=weights.dtype,
         SIZE=weights.size,
         EACH=WEIGHTS_A_THREAD,

@@ -28,7 +28,8 @@ class Optimizer:
 
     Each gradient is first clipped to ±`max_grad_value`; then all are scaled together to a norm of
     at most `max_grad_norm`. A parameter with no gradient counts as having one of zero. `schedule`
-    gives a factor on `lr` from the number of steps taken so far.
+    gives a factor on `lr` from the number of steps taken so far. `grad_norm` is a tensor that holds
+    the last step's norm before that scaling, for logging.
 
     A subclass says how many `moments` it keeps for each weight, and writes `rule`.
     """
@@ -70,6 +71,7 @@ class Optimizer:
         self._steps = Buffer(0, np.int64)
         self._lr = Buffer(0, dtype)
         self.lr = lr
+        self.grad_norm = Buffer(0, dtype)
 
     @property
     def lr(self) -> float:
@@ -106,14 +108,15 @@ class Optimizer:
             self._grads,
             self._moments.data,
             squares,
+            self.grad_norm.data,
             self._steps.data,
             self._lr.data,
             self._layer_norms() if self.uses_layer_norm else None,
             self._scheduled_rule,
             self._max_norm,
         )
-        for parameter in self.parameters:
-            parameter.note_change()
+        for variable in (*self.parameters, self.grad_norm):
+            variable.note_change()
         self.zero_grad()
 
     def zero_grad(self) -> None:
