@@ -8,14 +8,13 @@ the oldest, and has each op turn the gradient of its output into gradients of it
 from __future__ import annotations
 
 import contextlib
-import copy
 import functools
 import heapq
 import itertools
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from types import ModuleType
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -64,40 +63,56 @@ class Op:
         raise NotImplementedError(f"{type(self).__name__} needs a backward method.")
 
     def __call__(self, *operands: Any) -> Tensor:
-        inputs = _as_inputs(operands)
-        op = copy.copy(self)
-        op.xp = _shared_module(self, inputs)
-        recording = grad_enabled.get()
-        op.needs_grad = tuple(
-            recording and isinstance(x, Tensor) and x.requires_grad for x in inputs
-        )
-        arrays = [x.data if isinstance(x, Tensor) else x for x in inputs]
+        op, recording = self.__copy__(), grad_enabled.get()
+        inputs, arrays, needs_grad, op.xp = _unpack(self, operands)
+        op.needs_grad = tuple(needs_grad) if recording else (False,) * len(inputs)
         output = Tensor.wrap(tracing.call("forward", op, op.forward, *arrays))
         if op.may_be_view:
             output.viewed = inputs[0].viewed
-        if any(op.needs_grad) and output.dtype.kind == "f":
+        if recording and True in needs_grad and output.data.dtype.kind == "f":
             op._inputs, op._time = inputs, next(clock)
             output.op, output.requires_grad = op, True
         return output
 
+    def __copy__(self) -> Self:
+        """What `copy.copy` does by default, in a fraction of the time."""
+        op = object.__new__(type(self))
+        op.__dict__ = self.__dict__.copy()
+        if hasattr(self, "__slots__") and isinstance(state := self.__getstate__(), tuple):
+            for name, value in state[1].items():
+                setattr(op, name, value)
+        return op
 
-def _as_inputs(operands: tuple[Any, ...]) -> list[Any]:
-    """Arrays become tensors. Numbers stay plain, so that they take the dtype of what they meet."""
-    plain = [x.item() if isinstance(x, np.generic) else x for x in operands]
-    inputs = [x if x is None or isinstance(x, int | float) else as_tensor(x) for x in plain]
-    if not any(isinstance(x, Tensor) for x in inputs):
-        inputs[0] = Tensor(inputs[0])
-    return inputs
 
+def _unpack(op: Op, operands: tuple[Any, ...]) -> tuple[list, list, list[bool], ModuleType]:
+    """An op's inputs, their arrays, which of them want a gradient, and where they all live.
 
-def _shared_module(op: Op, inputs: list[Any]) -> ModuleType:
-    modules = {device.module_of(x.data) for x in inputs if isinstance(x, Tensor)}
-    if len(modules) > 1:
-        raise device.DeviceError(
-            f"{type(op).__name__} got tensors from both the CPU and a GPU. "
-            "Call nn.set_device before making any of them."
-        )
-    return modules.pop()
+    Arrays become tensors. Numbers stay plain, so that they take the dtype of what they meet.
+    """
+    inputs: list[Any] = []
+    xp: ModuleType | None = None
+    arrays, needs_grad = [], []
+    for x in operands:
+        if not isinstance(x, Tensor):
+            x = x.item() if isinstance(x, np.generic) else x
+            if x is None or isinstance(x, (int, float)):
+                inputs.append(x)
+                arrays.append(x)
+                needs_grad.append(False)
+                continue
+            x = Tensor(x)
+        inputs.append(x)
+        arrays.append(x.data)
+        needs_grad.append(bool(x.requires_grad))
+        before, xp = xp, device.module_of(x.data)
+        if before and before is not xp:
+            raise device.DeviceError(
+                f"{type(op).__name__} got tensors from both the CPU and a GPU. "
+                "Call nn.set_device before making any of them."
+            )
+    if xp is None:
+        return _unpack(op, (Tensor(inputs[0]), *inputs[1:]))
+    return inputs, arrays, needs_grad, xp
 
 
 def _backpropagate(root: Tensor, root_grad: Array) -> None:
@@ -148,23 +163,21 @@ def _run_backward(op: Op, grad: Array) -> list[tuple[Tensor, Any]]:
             "Add the losses up and call backward once, or run the forward pass again."
         )
     result = tracing.call("backward", op, functools.partial(_backward_if_still_valid, op), grad)
-    grads = result if isinstance(result, tuple | list) else [result]
+    grads = result if isinstance(result, (tuple, list)) else [result]
     if len(grads) != len(inputs):
         raise ValueError(
             f"{name}.backward returned {len(grads)} gradients for {len(inputs)} inputs. "
             "Return one for each input, or None in its place."
         )
-    wanted = [
-        (x, g)
-        for x, g, needed in zip(inputs, grads, op.needs_grad, strict=True)
-        if needed and g is not None
-    ]
-    for x, g in wanted:
-        if g.shape != x.shape:
-            raise ValueError(
-                f"{name}.backward returned a gradient of shape {g.shape} "
-                f"for an input of shape {x.shape}. They must be equal."
-            )
+    wanted = []
+    for x, x_grad, needed in zip(inputs, grads, op.needs_grad, strict=True):
+        if needed and x_grad is not None:
+            if x_grad.shape != x.data.shape:
+                raise ValueError(
+                    f"{name}.backward returned a gradient of shape {x_grad.shape} "
+                    f"for an input of shape {x.shape}. They must be equal."
+                )
+            wanted.append((x, x_grad))
     # Let go of the inputs, and of all that forward saved.
     op.__dict__ = {"_inputs": [], "_time": op._time}
     return wanted

@@ -15,7 +15,7 @@ import functools
 import types
 import warnings
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, MutableSet
 from typing import Any
 
 from nnet_gpu import device, module, random, tracing
@@ -77,7 +77,7 @@ class Captured:
             return detached(self.function(*args, **kwargs))
         arguments = (args, kwargs)
         if not device.current().is_gpu:
-            return detached(self._call(detached(arguments)))
+            return detached(self._call((detached(args), detached(kwargs)), set()))
         if self.given_up or tracing.observers.get():  # A replay would show a tool nothing.
             return self._run(arguments)
         if self.moves != Variable.moves:
@@ -106,8 +106,8 @@ class Captured:
         self.graphs[self._key(arguments)] = None  # Only now are its modules known.
         return result
 
-    def _call(self, arguments: Any) -> Any:
-        token = module.called.set(self.modules)
+    def _call(self, arguments: Any, modules: MutableSet[module.Module] | None = None) -> Any:
+        token = module.called.set(self.modules if modules is None else modules)
         try:
             return self.function(*arguments[0], **arguments[1])
         finally:

@@ -156,7 +156,14 @@ def _has_nvidia_driver() -> bool:
 
 
 def on_gpu(value: object) -> bool:
-    return hasattr(type(value), "__cuda_array_interface__")
+    kind: type = type(value)
+    return kind is not np.ndarray and _is_cuda(kind)
+
+
+@functools.lru_cache(256)
+def _is_cuda(kind: type) -> bool:
+    """Remembered, because `hasattr` is slow to say no."""
+    return hasattr(kind, "__cuda_array_interface__")
 
 
 def is_array(value: object) -> bool:
@@ -164,7 +171,7 @@ def is_array(value: object) -> bool:
 
 
 def module_of(array: Array) -> ModuleType:
-    return sys.modules["cupy"] if on_gpu(array) else np
+    return np if type(array) is np.ndarray or not on_gpu(array) else sys.modules["cupy"]
 
 
 def to_host(array: Array) -> np.ndarray:
@@ -178,7 +185,9 @@ def to_module(xp: ModuleType, array: Any, dtype: Any = None) -> Array:
 
 def copy_into(destination: Array, source: Any) -> None:
     """Overwrite an array of either backend with values from either."""
-    if on_gpu(destination) and isinstance(source, np.ndarray) and destination.flags.c_contiguous:
+    if type(destination) is type(source):
+        destination[...] = source
+    elif on_gpu(destination) and isinstance(source, np.ndarray) and destination.flags.c_contiguous:
         destination.set(np.asarray(source, destination.dtype, order="C"))
     else:
         destination[...] = to_module(module_of(destination), source, destination.dtype)

@@ -32,9 +32,13 @@ class Module:
     def __call__(self, *inputs: Any, **options: Any) -> Any:
         if (modules := called.get()) is not None:
             modules.add(self)
-        inputs = tuple(Tensor(x) if is_array(x) else x for x in inputs)
+        for x in inputs:
+            if not isinstance(x, Tensor):
+                inputs = tuple(Tensor(x) if is_array(x) else x for x in inputs)
+                break
+        forward = functools.partial(self.forward, **options) if options else self.forward
         try:
-            return tracing.call("module", self, functools.partial(self.forward, **options), *inputs)
+            return tracing.call("module", self, forward, *inputs)
         except ValueError as error:
             self._explain(error, inputs)
             raise
@@ -75,14 +79,14 @@ class Module:
     @contextlib.contextmanager
     def evaluating(self) -> Iterator[None]:
         """Eval mode for a block, and then each module's own mode again."""
-        modes = [(module, module.training) for module in self.modules().values()]
+        modes = self._modes()
         for module, _ in modes:
-            module.training = False
+            object.__setattr__(module, "training", False)
         try:
             yield
         finally:
             for module, mode in modes:
-                module.training = mode
+                object.__setattr__(module, "training", mode)
 
     def get_state(self) -> state.State:
         return {name: to_numpy(variable) for name, variable in self.variables().items()}
@@ -103,6 +107,19 @@ class Module:
         layer, got, message = vars(error).setdefault("layer", (self, shapes, str(error)))
         path = self.path_of(layer)
         error.args = (f"{type(layer).__name__}{path and f' at {path}'} got {got}: {message}",)
+
+    def _modes(self) -> list[tuple["Module", bool]]:
+        """Each of `modules` with its mode. An agent asks at every step, so this builds no paths."""
+        modes, seen = [(self, self.training)], {id(self)}
+        unvisited = list(vars(self).values())
+        for value in unvisited:
+            if isinstance(value, (Module, dict, list, tuple)) and id(value) not in seen:
+                seen.add(id(value))
+                if isinstance(value, Module):
+                    modes.append((value, value.training))
+                    value = vars(value)
+                unvisited += value.values() if isinstance(value, dict) else value
+        return modes
 
     def _find(self, kind: type[T]) -> dict[str, T]:
         found: dict[str, T] = {}

@@ -18,7 +18,7 @@ def map_arrays(change: Callable[[Array], Array], nest: Any) -> Any:
         return change(nest)
     if isinstance(nest, dict):
         return {key: map_arrays(change, item) for key, item in nest.items()}
-    if isinstance(nest, tuple | list):
+    if isinstance(nest, (tuple, list)):
         items = [map_arrays(change, item) for item in nest]
         return type(nest)(*items) if hasattr(nest, "_fields") else type(nest)(items)
     return nest

@@ -4,6 +4,7 @@ import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import cv2
 import numpy as np
 
 from nnet_gpu.device import Array, module_of
@@ -34,20 +35,28 @@ def pack_rows(
 def pick_rows(table: np.ndarray, span: np.ndarray, bits: np.ndarray) -> np.ndarray:
     """A row for each random number. `span` is the first row in use and how many are."""
     first, count = span.tolist()
-    return table[(first + bits % count) % len(table)]
+    return table.take((bits % count).astype(np.int64) + first, axis=0, mode="wrap")
 
 
 @Twins
 def stack(frames: Array, slots: Array, scaling: Scaling) -> Array:
     """Slots (count, stack) → float32 (count, *frame shape, stack)."""
-    stacked = np.empty((len(slots), *frames.shape[1:], slots.shape[1]), frames.dtype)
-    for time, column in enumerate(slots.T):
-        stacked[..., time] = frames[column]
-    observations = stacked.astype(np.float32)
+    observations = _interleave(frames, slots).astype(np.float32, copy=False)
     # Repeated, since NumPy is slow to broadcast along a short last axis.
-    observations -= np.repeat(scaling.offset[..., np.newaxis], slots.shape[1], axis=-1)
+    observations -= scaling.offset[..., np.newaxis].repeat(slots.shape[1], axis=-1)
     observations *= scaling.scale
     return observations
+
+
+def _interleave(frames: np.ndarray, slots: np.ndarray) -> np.ndarray:
+    count, depth = slots.shape
+    if depth == 1:
+        return frames.take(slots[:, 0], axis=0)[..., np.newaxis]
+    if frames.dtype != np.uint8 or depth > 4 or not count:
+        return np.stack([frames[column] for column in slots.T], axis=-1)
+    # OpenCV shuffles bytes with vector instructions, three times as fast as NumPy.
+    planes = [frames[column].reshape(count, -1) for column in slots.T]
+    return cv2.merge(planes).reshape(count, *frames.shape[1:], depth)
 
 
 @Twins
@@ -56,7 +65,8 @@ def sample(
 ) -> tuple[Array, ...]:
     """Observations, next observations, actions, returns and discounts."""
     rows = pick_rows(table, span, bits)
-    now, later = (stack(frames, slots, scaling) for slots in np.hsplit(rows[:, :-3], 2))
+    depth = (table.shape[1] - 3) // 2
+    now, later = stack(frames, rows[:, :depth], scaling), stack(frames, rows[:, depth:-3], scaling)
     floats = rows.view(np.float32)
     return now, later, rows[:, -3], floats[:, -2], floats[:, -1]
 

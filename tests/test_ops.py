@@ -165,3 +165,15 @@ def test_nan_is_never_hidden(every_backend):
 def test_a_mistake_is_explained(mistake, complaint):
     with pytest.raises((ValueError, TypeError), match=complaint):
         mistake(nn.Tensor(normal(3, 4)))
+
+
+def test_an_op_with_slots_keeps_them_in_each_call():
+    class Scale(nn.Op):
+        __slots__ = ("factor",)
+
+        def forward(self, x):
+            return x * self.factor
+
+    scale = Scale()
+    scale.factor = 3
+    assert scale(nn.Tensor(2)).item() == 6

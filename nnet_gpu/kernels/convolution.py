@@ -4,6 +4,7 @@ x: (images, *inputs, channels); weight: (filters, *taps, channels); y: (images, 
 """
 
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,40 +24,73 @@ from nnet_gpu.kernels.launcher import Twins, float_type, packed
 
 SOURCE = Path(__file__).with_suffix(".cu")
 
+PATCH_BYTES = 3 << 19
+"""NumPy spreads out this much of the patches at a time, so that they are still in the cache when
+the product reads them."""
+
 
 @Twins
 def forward(x: Array, weight: Array, bias: Array | None, geometry: Geometry, relu: bool) -> Array:
-    y = np.matmul(_patches(x, geometry), _rows(weight).T, dtype=float_type(x, weight, bias))
-    if bias is not None:
-        y += bias
-    if relu:
-        np.maximum(y, 0, out=y)
-    return y.reshape(len(x), *outputs_of(geometry), len(weight))
+    dtype = float_type(x, weight, bias)
+    if not geometry:
+        return _finish(np.matmul(x, weight.T, dtype=dtype), bias, relu)
+    y = np.empty((len(x), *outputs_of(geometry), len(weight)), dtype)
+    for images, patches in _patches(x, geometry):
+        np.matmul(patches, _rows(weight).T, out=_pixels(y[images]), dtype=dtype)
+        _finish(y[images], bias, relu)
+    return y
 
 
 @Twins
 def weight_grads(grad: Array, x: Array, geometry: Geometry) -> tuple[Array, Array]:
     """The gradients of the weights and of the bias."""
-    pixels = grad.reshape(-1, grad.shape[-1])
-    weight_grad = pixels.T @ _patches(x, geometry)
-    bias_grad = np.ones(len(pixels), pixels.dtype) @ pixels  # Far quicker than a sum down columns.
-    return weight_grad.reshape(grad.shape[-1], *taps_of(geometry), x.shape[-1]), bias_grad
+    if not geometry:
+        return grad.T @ x, np.add.reduce(grad)
+    weight_grad = np.zeros((grad.shape[-1], *taps_of(geometry), x.shape[-1]), grad.dtype)
+    for images, patches in _patches(x, geometry):
+        _rows(weight_grad)[...] += _pixels(grad[images]).T @ patches
+    pixels = _pixels(grad)
+    # Far quicker than a sum down so many short rows.
+    return weight_grad, np.ones(len(pixels), pixels.dtype) @ pixels
 
 
 @Twins
 def input_grad(grad: Array, weight: Array, geometry: Geometry) -> Array:
-    patch_grads = grad.reshape(-1, len(weight)) @ _rows(weight)
     if not geometry:
-        return patch_grads
-    shape = (len(grad), *outputs_of(geometry), *weight.shape[1:])
-    return add_windows(patch_grads.reshape(shape), geometry)
+        return grad @ weight
+    pixels = _pixels(grad)
+
+    def grads_at(taps: tuple[slice, ...]) -> np.ndarray:
+        part = weight[:, *taps]
+        return (pixels @ _rows(part)).reshape(grad.shape[:-1] + part.shape[1:])
+
+    return add_windows(grads_at, geometry)
 
 
-def _patches(x: np.ndarray, geometry: Geometry) -> np.ndarray:
-    """One row for each output pixel, holding all that its window covers."""
-    if not geometry:
-        return x
-    return windows(x, geometry).reshape(-1, math.prod(taps_of(geometry)) * x.shape[-1])
+def _finish(y: np.ndarray, bias: np.ndarray | None, relu: bool) -> np.ndarray:
+    if bias is not None:
+        y += bias
+    if relu:
+        np.maximum(y, np.zeros(y.shape[-1], y.dtype), out=y)  # Twice as fast as with a lone 0.
+    return y
+
+
+def _patches(x: np.ndarray, geometry: Geometry) -> Iterator[tuple[slice, np.ndarray]]:
+    """A few images at a time: one row for each output pixel, with all that its window covers."""
+    view = windows(x, geometry)
+    width = math.prod(taps_of(geometry)) * x.shape[-1]
+    step = max(PATCH_BYTES // (math.prod(view.shape[1:]) * x.itemsize), 1)
+    if view.strides[-2:] == (x.shape[-1] * x.itemsize, x.itemsize):
+        # A line of a window lies in one piece, and is copied twice as fast as one item of bytes.
+        line = math.prod(view.shape[-2:])
+        view = view.reshape(*view.shape[:-2], line).view(f"V{line * x.itemsize}")
+    for start in range(0, len(x), step):
+        images = slice(start, start + step)
+        yield images, np.ascontiguousarray(view[images]).view(x.dtype).reshape(-1, width)
+
+
+def _pixels(images: np.ndarray) -> np.ndarray:
+    return images.reshape(-1, images.shape[-1])
 
 
 def _rows(weight: np.ndarray) -> np.ndarray:

@@ -1,7 +1,8 @@
 """How a window slides over an image."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -109,16 +110,27 @@ def windows(x: np.ndarray, geometry: Geometry, fill: float = 0) -> np.ndarray:
     return _view_as_windows(x, geometry)
 
 
-def add_windows(values: np.ndarray, geometry: Geometry) -> np.ndarray:
-    """The way back from `windows`: each input gets the sum of its places in them."""
+def add_windows(
+    values_at: Callable[[tuple[slice, ...]], np.ndarray], geometry: Geometry
+) -> np.ndarray:
+    """The way back from `windows`: each input gets the sum of its places in them.
+
+    `values_at` gives (images, *outputs, *taps, channels) for a block of the taps. It is asked for
+    blocks within which no two windows overlap, so that each is added in one go.
+    """
+    blocks = []
+    for axis in geometry:
+        width = math.ceil(axis.stride / axis.dilation)
+        blocks.append([slice(tap, tap + width) for tap in range(0, axis.taps, width)])
+    first, *others = itertools.product(*blocks)
+    values = values_at(first)
     shape = (len(values), *(axis.padded for axis in geometry), values.shape[-1])
     padded = np.zeros(shape, values.dtype)
-    places = _view_as_windows(padded, geometry)
-    if all(axis.stride >= axis.reach for axis in geometry):  # No two windows overlap.
-        places[...] = values
-    else:
-        for tap in np.ndindex(*taps_of(geometry)):
-            places[..., *tap, :] += values[..., *tap, :]
+    places: Any = _view_as_windows(padded, geometry)
+    places[..., *first, :] = values
+    for taps in others:
+        place = places[..., *taps, :]
+        place += values_at(taps)
     return padded[:, *(slice(axis.before, axis.before + axis.inputs) for axis in geometry)]
 
 

@@ -21,6 +21,8 @@ BLOCK = 256
 VECTOR_BYTES = 16
 """The widest load of one thread. Its address must be a multiple of this."""
 
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+
 _C_TYPES = {
     "bool": "bool",
     "int8": "signed char",
@@ -50,6 +52,8 @@ class Twins(Generic[P, R]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         if device.on_gpu(args[0]):
             return self._on_gpu(*args, **kwargs)
+        if not tracing.observers.get():
+            return self._on_cpu(*args, **kwargs)
         return tracing.call("kernel", self._name, functools.partial(self._on_cpu, **kwargs), *args)
 
 
@@ -130,5 +134,7 @@ def as_floats(array: Array) -> Array:
 
 def float_type(*arrays: Array | None) -> np.dtype:
     """float64 if any of the arrays is, and else float32."""
-    wide = any(getattr(array, "dtype", "") == "float64" for array in arrays)
-    return np.dtype(np.float64 if wide else np.float32)
+    for array in arrays:
+        if getattr(array, "dtype", FLOAT32) == FLOAT64:
+            return FLOAT64
+    return FLOAT32

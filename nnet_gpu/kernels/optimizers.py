@@ -17,7 +17,7 @@ UPDATE_SOURCE = Path(__file__).with_suffix(".cu")
 
 GRADS_A_LAUNCH = 16
 WEIGHTS_A_THREAD = 8
-CPU_CHUNK = 1 << 15
+CPU_CHUNK = 1 << 16
 """Weights that NumPy updates at a time: few enough to stay in the cache between its passes."""
 
 

@@ -31,26 +31,33 @@ SOURCE = Path(__file__).with_suffix(".cu")
 @Twins
 def pool(x: Array, geometry: Geometry, maximum: bool) -> tuple[Array, Array | None]:
     """The result and, for a maximum, the tap at which each window first has it."""
-    values = windows(as_floats(x), geometry, -np.inf if maximum else 0)
-    values = values.reshape(
-        len(x), *outputs_of(geometry), math.prod(taps_of(geometry)), x.shape[-1]
-    )
-    return (
-        (values.max(axis=-2), values.argmax(axis=-2)) if maximum else (values.mean(axis=-2), None)
-    )
+    view = windows(as_floats(x), geometry, -np.inf if maximum else 0)
+    first, *others = (view[..., *tap, :] for tap in np.ndindex(*taps_of(geometry)))
+    y = first.copy()
+    if not maximum:
+        for values in others:
+            y += values
+        return y / (1 + len(others)), None
+    winners = np.zeros(y.shape, np.min_scalar_type(len(others)))
+    for tap, values in enumerate(others, 1):
+        wins = (values > y) | np.isnan(values)
+        # Taps count up, so the larger number is the later winner. This beats a masked assignment.
+        np.maximum(winners, wins * winners.dtype.type(tap), out=winners)
+        np.maximum(y, values, out=y)
+    return y, winners
 
 
 @Twins
 def pool_grad(grad: Array, winners: Array | None, geometry: Geometry) -> Array:
-    taps = math.prod(taps_of(geometry))
-    if winners is None:
-        shares = np.repeat(grad[..., np.newaxis, :] / taps, taps, axis=-2)
-    else:
-        won = winners[..., np.newaxis, :] == np.arange(taps)[:, np.newaxis]
-        shares = np.where(won, grad[..., np.newaxis, :], 0)
-    return add_windows(
-        shares.reshape(*grad.shape[:-1], *taps_of(geometry), grad.shape[-1]), geometry
-    )
+    count, spread = math.prod(taps_of(geometry)), (..., *[np.newaxis] * len(geometry), slice(None))
+    numbers = np.arange(count, dtype=np.min_scalar_type(count)).reshape(*taps_of(geometry), 1)
+
+    def shares_at(taps: tuple[slice, ...]) -> np.ndarray:
+        if winners is None:
+            return grad[spread] / count
+        return np.where(winners[spread] == numbers[taps], grad[spread], 0)
+
+    return add_windows(shares_at, geometry)
 
 
 @pool.on_gpu

@@ -14,7 +14,7 @@ class Flatten(Module):
     """(batch, …) → (batch, features)"""
 
     def forward(self, x: Tensor) -> Tensor:
-        return x.reshape(len(x), math.prod(x.shape[1:]))
+        return x if x.ndim == 2 else x.reshape(len(x), math.prod(x.shape[1:]))
 
 
 class Reshape(Module):

@@ -134,17 +134,17 @@ conv_transpose1d = conv_transpose2d = conv_transpose3d = conv_transpose
 def linear(x: Any, weight: Any, bias: Any = None, activation: Activation = None) -> Tensor:
     """y = x wᵀ + b, with x: (…, inputs) and weight: (outputs, inputs)."""
     x, weight = as_tensor(x), as_tensor(weight)
-    if weight.ndim != 2:
-        raise ValueError(f"weights must have shape (outputs, inputs), not {weight.shape}.")
-    if x.shape[-1:] != weight.shape[1:]:
+    shape, weights = x.shape, weight.shape
+    if len(weights) != 2:
+        raise ValueError(f"weights must have shape (outputs, inputs), not {weights}.")
+    if shape[-1:] != weights[1:]:
         raise ValueError(
-            f"weights of shape {weight.shape} expect an input of shape (…, {weight.shape[1]}), "
-            f"not {x.shape}."
+            f"weights of shape {weights} expect an input of shape (…, {weights[1]}), not {shape}."
         )
-    if x.ndim == 2:
+    if len(shape) == 2:
         return _convolve(x, weight, bias, (), activation)
-    rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
-    return _convolve(rows, weight, bias, (), activation).reshape((*x.shape[:-1], len(weight)))
+    rows = x.reshape(math.prod(shape[:-1]), shape[-1])
+    return _convolve(rows, weight, bias, (), activation).reshape((*shape[:-1], len(weight)))
 
 
 def matmul(a: Any, b: Any) -> Tensor:
@@ -167,7 +167,7 @@ def _convolve(
 ) -> Tensor:
     fused = after == "relu"
     y = Convolution(geometry, relu=fused)(x, weight, bias)
-    return y if fused else find_activation(after)(y)
+    return y if fused or after is None else find_activation(after)(y)
 
 
 def _check_images(x: Tensor, weight: Tensor, channels: tuple[int, ...]) -> None:
