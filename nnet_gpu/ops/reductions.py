@@ -54,6 +54,20 @@ class Min(Max):
     extreme = "min"
 
 
+class ArgMax(Reduction):
+    """The index of the first greatest element. Integers have no gradient."""
+
+    def forward(self, x: Array) -> Array:
+        return x.argmax(axis=self.axis, keepdims=self.keepdims)
+
+
+class ArgMin(Reduction):
+    """The index of the first least element, likewise."""
+
+    def forward(self, x: Array) -> Array:
+        return x.argmin(axis=self.axis, keepdims=self.keepdims)
+
+
 class LogSumExp(Reduction):
     """y = ln Σ eˣ, with the greatest x taken out first so that nothing overflows."""
 
@@ -113,9 +127,9 @@ def min(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
 
 def argmax(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:
     """The index of the first greatest element, as integers with no gradient."""
-    return Tensor.wrap(as_tensor(x).data.argmax(axis=axis, keepdims=keepdims))
+    return ArgMax(axis, keepdims)(x)
 
 
 def argmin(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:
     """The index of the first least element, as integers with no gradient."""
-    return Tensor.wrap(as_tensor(x).data.argmin(axis=axis, keepdims=keepdims))
+    return ArgMin(axis, keepdims)(x)
