@@ -28,14 +28,28 @@ class Parser(argparse.ArgumentParser):
         words = [_tidy(word) for word in argv]
         parsed, unknown = self.parse_known_args(words)
         given = vars(parsed)
+        if "flags" not in given:
+            raise BadInput(f"the command comes first, before {words[0]}. See {self.prog} --help.")
         known = given.pop("flags")
+        while "paths" in given and unknown and not unknown[0].startswith("-"):
+            given["paths"].append(unknown.pop(0))  # Typed after a flag.
         if unknown:
             word = unknown[0].partition("=")[0]
             remedy = suggest(word, known) or " See --help."
+            if "path" in given and not word.startswith("-"):
+                raise BadInput(
+                    f"this command takes one path, so {word} is one too many. See --help."
+                )
             if not word.startswith("-"):
                 remedy = _remedy_for_stray(word, words[: words.index(unknown[0])], known)
             raise BadInput(f"{word} is not a flag.{remedy}")
         return given
+
+    def add_path(self, name: str, help: str, many: bool = False) -> None:
+        """What the command works on, typed with no flag. It is given as `path`, or as `paths`."""
+        self.add_argument(
+            "paths" if many else "path", metavar=name, help=help, nargs="+" if many else None
+        )
 
     def add_fields(self, config_type: type, title: str) -> None:
         types = typing.get_type_hints(config_type)
