@@ -5,6 +5,7 @@ from nnet_gpu.capturing import CaptureError, CaptureWarning, capture
 from nnet_gpu.data import DataLoader
 from nnet_gpu.device import Array, DeviceError, set_device
 from nnet_gpu.module import Module
+from nnet_gpu.precisions import precision, set_precision
 from nnet_gpu.random import seed
 from nnet_gpu.sequential import Sequential
 from nnet_gpu.variables import Buffer, Parameter
@@ -32,8 +33,10 @@ __all__ = [
     "no_grad",
     "ops",
     "optim",
+    "precision",
     "seed",
     "set_device",
+    "set_precision",
     "testing",
     "to_numpy",
 ]

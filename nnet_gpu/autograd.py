@@ -84,6 +84,19 @@ class Op:
         return op
 
 
+class FusedLoss(Op):
+    """A loss whose forward pass also finds its `slope`: the gradient of the first input.
+
+    A backward pass that starts here has nothing to compute, not even the 1 that it starts from.
+    """
+
+    slope: Array
+    is_root = False
+
+    def scaled_slope(self, grad: Array) -> Array:
+        return self.slope if self.is_root else grad * self.slope
+
+
 def _unpack(op: Op, operands: tuple[Any, ...]) -> tuple[list, list, list[bool], ModuleType]:
     """An op's inputs, their arrays, which of them want a gradient, and where they all live.
 
@@ -237,8 +250,10 @@ class Tensor(Operators):
             )
         xp = device.module_of(self.data)
         if grad is None and self.size == 1:
-            grad = xp.ones_like(self.data)
-        if grad is not None:
+            if isinstance(self.op, FusedLoss) and not self.hooks:
+                self.op.is_root, xp = True, np  # No kernel will read it.
+            grad = xp.ones(self.shape, self.dtype)
+        elif grad is not None:
             grad = device.to_module(xp, grad.data if isinstance(grad, Tensor) else grad, self.dtype)
         if grad is None or grad.shape != self.shape:
             raise ValueError(

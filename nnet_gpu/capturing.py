@@ -18,7 +18,7 @@ import weakref
 from collections.abc import Callable, Hashable, MutableSet
 from typing import Any
 
-from nnet_gpu import device, module, random, tracing
+from nnet_gpu import device, module, precisions, random, tracing
 from nnet_gpu.autograd import grad_enabled
 from nnet_gpu.graph import Graph
 from nnet_gpu.nests import arrays_in, copied, detached, map_arrays, overwrite, signature
@@ -39,7 +39,7 @@ def capture(function: Callable[..., Any] | None = None, *, strict: bool = False)
     """Make `function` one CUDA graph on a GPU. On the CPU it stays a plain call.
 
     Arrays and tensors are copied in, and results are copied out, detached. There is a graph for
-    each shape, dtype, train or eval mode, and value of the other arguments.
+    each shape, dtype, train or eval mode, precision, and value of the other arguments.
 
     Python does not run on a replay, so all that changes between calls must be an array argument,
     a Parameter or a Buffer. A function that cannot be a graph runs as usual after one warning;
@@ -94,7 +94,8 @@ class Captured:
         modes = frozenset((id(each), each.training) for each in self.modules)
         args, kwargs = arguments
         args = args[1:] if self.is_method else args  # Holding the object would keep it alive.
-        return signature((args, kwargs)), modes, grad_enabled.get(), random.default_generator()
+        settings = grad_enabled.get(), precisions.current(), random.default_generator()
+        return signature((args, kwargs)), modes, settings
 
     def _meet(self, arguments: Any) -> Any:
         if len(self.graphs) == MOST_GRAPHS:

@@ -15,10 +15,10 @@ class Graph:
     def __init__(self, call: Callable[[Any], Any], arguments: Any) -> None:
         xp = device.current().xp
         self.proven = False
-        self.memory: list[Any] = []
         inputs = map_arrays(xp.array, arguments)
         self.inputs = arrays_in(inputs)  # Only the arrays: a method's object must be free to go.
         stream, pool = xp.cuda.Stream(non_blocking=True), streams.StreamPool()
+        self.memory: list[Any] = [pool.spare_counters]
         with _no_garbage_collection(), xp.cuda.using_allocator(self._allocate), stream:
             stream.begin_capture()
             try:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from nnet_gpu import ops
-from nnet_gpu.autograd import Op, Tensor, as_tensor
+from nnet_gpu.autograd import FusedLoss, Tensor, as_tensor
 from nnet_gpu.device import Array
 from nnet_gpu.kernels import losses as kernels
 from nnet_gpu.kernels.launcher import float_type
@@ -103,7 +103,7 @@ def cross_entropy(
     return _reduce(each, reduction, sample_weight)
 
 
-class Huber(Op):
+class Huber(FusedLoss):
     """`scale` times the Huber loss, or its sum. One kernel gives both the loss and its slope."""
 
     def __init__(self, delta: float, scale: float, summed: bool) -> None:
@@ -114,7 +114,7 @@ class Huber(Op):
         return total if self.summed else each
 
     def backward(self, grad: Array) -> tuple[Array, Array | None]:
-        prediction_grad = grad * self.slope
+        prediction_grad = self.scaled_slope(grad)
         return prediction_grad, -prediction_grad if self.needs_grad[1] else None
 
 

@@ -14,7 +14,10 @@ import contextlib
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any, Generic, TypeVar
+
+import numpy as np
 
 from nnet_gpu import device
 
@@ -42,11 +45,13 @@ class StreamPool:
 
     # Past this many, branches share streams. That orders them needlessly, but never wrongly.
     SIZE = 16
+    COUNTERS = 1 << 14
 
     def __init__(self) -> None:
         self.cuda = device.current().xp.cuda
         self.streams = [self.cuda.Stream(non_blocking=True) for _ in range(self.SIZE)]
         self.unjoined: list[Any] = []
+        self.spare_counters = device.current().xp.zeros(self.COUNTERS, np.uint32)
 
     def fork(self, work: Callable[[], T]) -> Pending[T]:
         stream = self.streams.pop(0)
@@ -98,3 +103,12 @@ def join_all() -> None:
     if pool := _pool.get():
         for done in pool.unjoined:
             pool.join(done)
+
+
+def counters(xp: ModuleType, count: int) -> device.Array:
+    """Zeros of uint32, for one kernel that leaves them at zero. So a graph need not clear them."""
+    pool = _pool.get()
+    if pool is None or count > len(pool.spare_counters):
+        return xp.zeros(count, np.uint32)
+    taken, pool.spare_counters = pool.spare_counters[:count], pool.spare_counters[count:]
+    return taken

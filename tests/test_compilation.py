@@ -8,6 +8,7 @@ import pytest
 
 import agents
 import nnet_gpu as nn
+from agents import td
 from examples.op_with_kernel import Squareplus
 from nnet_gpu import layers, losses, ops, optim
 from nnet_gpu.fitting import OPTIMIZERS
@@ -40,6 +41,10 @@ def use_every_kernel():
     ) as agent:
         agent.learn(16).predict(np.zeros((84, 84, 4), np.uint8))
     Squareplus()(nn.Tensor([1.0]))
+    q, row = ops.ones((2, 3)), ops.ones(2)
+    td.td_loss(q, row, row, row, td.value_of_best(q, q))
+    with nn.precision("bf16"):
+        layers.Dense(800, 4)(nn.Tensor(np.ones((2, 800), np.float32), True)).sum().backward()
     schedule = optim.schedules.warm_up(2, optim.schedules.cosine(5))
     for dtype in (np.float32, np.float64):
         conv = layers.Conv2D(
@@ -68,7 +73,9 @@ def test_every_kernel_compiles(architecture, card, monkeypatch):
         use_every_kernel()
 
     sources = [
-        path for name in ("nnet_gpu", "replay", "examples") for path in (ROOT / name).rglob("*.cu*")
+        path
+        for name in ("nnet_gpu", "replay", "agents", "examples")
+        for path in (ROOT / name).rglob("*.cu*")
     ]
     entry = r"__global__ void (?:__launch_bounds__\(\w+\)\s+)?(\w+)\("
     written = {name for path in sources for name in re.findall(entry, path.read_text())}
@@ -77,4 +84,6 @@ def test_every_kernel_compiles(architecture, card, monkeypatch):
     ptx = "".join(compile_for(architecture, code) for code in launched)
     assert all(f".entry {name}(" in ptx for name in written)
     assert ("mma.sync" in ptx) == ("cp.async" in ptx) == (architecture != "sm_75")
-    assert not re.search(r"\b(atom|red)\.", ptx), "atomics make runs differ"
+    assert ("f32.bf16.bf16.f32" in ptx) == (architecture != "sm_75")
+    atomics = set(re.findall(r"\b(?:atom|red)\.\S+", ptx))
+    assert atomics == {"atom.global.inc.u32"}, "atomic sums make runs differ"

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -130,6 +131,99 @@ def test_tensor_cores_round_to_ten_bits(every_backend):
     y = ops.linear(nn.Tensor([[1 + 2**-11 + 2**-12]]), nn.Tensor([[1]]))
     rounded = nn.device.current().tensor_cores
     assert y.item() == (1 + 2**-10 if rounded else 1 + 2**-11 + 2**-12)
+
+
+@pytest.mark.parametrize(
+    ("precision", "x", "expected"),
+    [
+        ("fp32", 1 + 2**-23, 1 + 2**-23),
+        ("bf16", 1 + 2**-8 + 2**-23, 1 + 2**-7),
+        ("bf16", 1 + 2**-8, 1),  # Ties go to the even neighbour.
+        ("bf16", -1 - 3 * 2**-8, -1 - 2**-6),
+        ("bf16", 3.4e38, np.inf),
+        ("bf16", np.uint32(0x7FFFFFFF).view(np.float32), np.nan),
+    ],
+)
+def test_what_a_precision_keeps(every_backend, precision, x, expected):
+    with nn.precision(precision):
+        np.testing.assert_equal(ops.linear(nn.Tensor([[x]]), nn.Tensor([[1]])).item(), expected)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "shapes"),
+    [
+        (ops.conv2d, torch_conv2d, [(2, 20, 20, 4), (32, 8, 8, 4)]),
+        (ops.matmul, torch.matmul, [(5, 800), (800, 6)]),
+    ],
+)
+def test_bf16_rounds_every_operand_as_pytorch_does(every_backend, ours, theirs, shapes):
+    arrays = [normal(*shape).astype(np.float32) for shape in shapes]
+    exact = [torch.tensor(a).bfloat16().double().requires_grad_() for a in arrays]
+    expected = theirs(*exact)
+    grad = normal(*expected.shape).astype(np.float32)
+    expected.backward(torch.tensor(grad).bfloat16().double())
+    inputs = [nn.Tensor(array, requires_grad=True) for array in arrays]
+    with nn.precision("bf16"):
+        y = ours(*inputs)
+        y.backward(grad)
+    pairs = [
+        (y, expected.detach()),
+        *((a.grad, b.grad) for a, b in zip(inputs, exact, strict=True)),
+    ]
+    for got, wanted in pairs:  # Rounding to bf16 moves these by a hundred times as much.
+        np.testing.assert_allclose(nn.to_numpy(got), wanted, rtol=0, atol=2e-5 * wanted.abs().max())
+
+
+def test_float64_is_never_rounded(backend):
+    with nn.precision("bf16"):
+        assert ops.linear(np.array([[1 + 2**-40]]), np.ones((1, 1))).item() == 1 + 2**-40
+
+
+def test_a_graph_is_of_one_precision(gpu):
+    square = nn.capture(lambda x: nn.Tensor(x) @ nn.Tensor(x))
+    x = np.array([[1 + 2**-9]], np.float32)
+    for precision, expected in [("fp32", (1 + 2**-9) ** 2)] * 4 + [("bf16", 1)] * 4:
+        with nn.precision(precision):
+            assert square(x).item() == expected
+
+
+def test_an_unknown_precision_is_explained():
+    with pytest.raises(ValueError, match="Use tf32, bf16, fp32"):
+        nn.set_precision("fp16")
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        lambda linear, h, w: linear(h.reshape(2, 2, 3).reshape(4, 3), w),
+        lambda linear, h, w: linear(h, w) + h,
+        lambda linear, h, w: linear(h, w) + linear(h, -w) * 2,
+        lambda linear, h, w: linear(h.T.reshape(4, 3), w),
+    ],
+)
+@pytest.mark.parametrize("fused", [True, False])
+def test_a_relu_gates_its_gradient_whoever_takes_its_result(backend, after, fused):
+    def ours(x, w):
+        h = ops.linear(x, w, activation="relu") if fused else ops.relu(ops.linear(x, w))
+        return after(ops.linear, h, w)
+
+    assert_matches_torch(
+        ours,
+        lambda x, w: after(F.linear, F.linear(x, w).relu(), w),
+        small_integers((4, 3)),
+        small_integers((3, 3), seed=1),
+        tolerance=0,
+    )
+
+
+@pytest.mark.parametrize("hooked", [0, 1])
+def test_a_hook_after_a_relu_sees_the_gradient_ungated(backend, hooked):
+    x, seen = nn.Tensor([[1, -1]], requires_grad=True), []
+    h = ops.relu(x)
+    flat = h.reshape(1, 2)
+    (h, flat)[hooked].register_hook(lambda grad: seen.append(nn.to_numpy(grad).tolist()))
+    ops.linear(flat, nn.Tensor([[2, 3]])).backward()
+    assert (seen, nn.to_numpy(x.grad).tolist()) == ([[[2, 3]]], [[2, 0]])
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,20 @@ template <class T> __device__ T block_sum(T value) {
   return sum;
 }
 
+// True in the last of `blocks` blocks to call it, which then sees all that the others wrote before
+// their calls. It leaves the counter at zero again. This atomic decides who adds, never in what order.
+__device__ inline bool is_last_to_arrive(unsigned* counter, unsigned blocks) {
+  __shared__ bool last;
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    __threadfence();
+    last = atomicInc(counter, blocks - 1) == blocks - 1;
+    __threadfence();
+  }
+  __syncthreads();
+  return last;
+}
+
 // Comparisons let NaN through. fmin and fmax would drop it, and hide that a run has diverged.
 template <class T> __device__ T clip(T value, T limit) {
   return value > limit ? limit : value < -limit ? -limit : value;

@@ -50,6 +50,7 @@ struct WeightGrad : Operands {
 };
 
 // a = dy, b = w, c = dx. Each phase is a slice, so no work goes into taps that miss.
+// If x came out of a ReLU it is the gate, and this is that ReLU's backward pass too.
 struct InputGrad : Operands {
   static constexpr bool A_ALONG_K = true, B_ALONG_K = false;
   static constexpr int A_RUN = run_along(FILTERS), B_RUN = run_along(CHANNELS);
@@ -77,7 +78,8 @@ struct InputGrad : Operands {
   }
   __device__ void store(unsigned m, unsigned n, real sum) const {
     const Point i = PhaseInputs::point(m), in{i.outer, z.input(i.z), y.input(i.y), x.input(i.x)};
-    if (Inputs::holds(in)) c[Inputs::flat(in) * CHANNELS + n] = sum;
+    const offset_t at = Inputs::flat(in) * CHANNELS + n;
+    if (Inputs::holds(in)) c[at] = gate ? sum * (gate[at] > 0) : sum;
   }
 };
 

@@ -21,6 +21,7 @@ from nnet_gpu.kernels.geometry import (
     windows,
 )
 from nnet_gpu.kernels.launcher import Twins, float_type, packed
+from nnet_gpu.precisions import rounded
 
 SOURCE = Path(__file__).with_suffix(".cu")
 
@@ -32,6 +33,7 @@ the product reads them."""
 @Twins
 def forward(x: Array, weight: Array, bias: Array | None, geometry: Geometry, relu: bool) -> Array:
     dtype = float_type(x, weight, bias)
+    x, weight = rounded(x, dtype), rounded(weight, dtype)
     if not geometry:
         return _finish(np.matmul(x, weight.T, dtype=dtype), bias, relu)
     y = np.empty((len(x), *outputs_of(geometry), len(weight)), dtype)
@@ -44,6 +46,7 @@ def forward(x: Array, weight: Array, bias: Array | None, geometry: Geometry, rel
 @Twins
 def weight_grads(grad: Array, x: Array, geometry: Geometry) -> tuple[Array, Array]:
     """The gradients of the weights and of the bias."""
+    grad, x = rounded(grad, grad.dtype), rounded(x, grad.dtype)
     if not geometry:
         return grad.T @ x, np.add.reduce(grad)
     weight_grad = np.zeros((grad.shape[-1], *taps_of(geometry), x.shape[-1]), grad.dtype)
@@ -55,16 +58,18 @@ def weight_grads(grad: Array, x: Array, geometry: Geometry) -> tuple[Array, Arra
 
 
 @Twins
-def input_grad(grad: Array, weight: Array, geometry: Geometry) -> Array:
-    if not geometry:
-        return grad @ weight
-    pixels = _pixels(grad)
+def input_grad(grad: Array, weight: Array, geometry: Geometry, gate: Array | None = None) -> Array:
+    """With a `gate`, the gradient is kept only where that is above 0, as a ReLU would have it."""
+    grad, weight = rounded(grad, grad.dtype), rounded(weight, grad.dtype)
 
     def grads_at(taps: tuple[slice, ...]) -> np.ndarray:
         part = weight[:, *taps]
-        return (pixels @ _rows(part)).reshape(grad.shape[:-1] + part.shape[1:])
+        return (_pixels(grad) @ _rows(part)).reshape(grad.shape[:-1] + part.shape[1:])
 
-    return add_windows(grads_at, geometry)
+    x_grad = add_windows(grads_at, geometry) if geometry else grad @ weight
+    if gate is not None:
+        x_grad *= gate > 0
+    return x_grad
 
 
 def _finish(y: np.ndarray, bias: np.ndarray | None, relu: bool) -> np.ndarray:
@@ -122,7 +127,7 @@ def _(grad: Array, x: Array, geometry: Geometry) -> tuple[Array, Array]:
 
 
 @input_grad.on_gpu
-def _(grad: Array, weight: Array, geometry: Geometry) -> Array:
+def _(grad: Array, weight: Array, geometry: Geometry, gate: Array | None = None) -> Array:
     channels = weight.shape[-1]
     shape = (len(grad), *(axis.inputs for axis in geometry), channels)
     x_grad = module_of(grad).empty(shape, grad.dtype)
@@ -135,7 +140,8 @@ def _(grad: Array, weight: Array, geometry: Geometry) -> Array:
         slices=math.prod(axis.stride for axis in geometry),
     )
     constants = _constants("InputGrad", weight, geometry)
-    gemm.run(SOURCE, size, packed(grad), packed(weight, grad.dtype), x_grad, **constants)
+    weight, gate = packed(weight, grad.dtype), None if gate is None else packed(gate, grad.dtype)
+    gemm.run(SOURCE, size, packed(grad), weight, x_grad, gate=gate, **constants)
     return x_grad
 
 

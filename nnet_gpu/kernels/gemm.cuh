@@ -14,8 +14,8 @@
 //          |        |   | w1 | w3 |               group and group + 8 of columns 2 member and
 //          +--------+   +----+----+               2 member + 1, as the tensor cores require.
 //
-// Where C has too few tiles to fill the card, k is cut into SPLITS ranges. Each gives a partial C,
-// and `add_splits` sums those in a fixed order.
+// Where C has too few tiles to fill the card, k is cut into SPLITS ranges. Each block then writes
+// a partial tile, and whichever finishes a tile last sums its parts, always in the same order.
 #include "instructions.cuh"
 
 constexpr int THREADS = 4 * WARP;
@@ -57,6 +57,21 @@ template <int ROWS, bool ALONG_K, int RUN> struct alignas(16) Tile {
 using TileA = Tile<TILE_M, Problem::A_ALONG_K, Problem::A_RUN>;
 using TileB = Tile<TILE_N, Problem::B_ALONG_K, Problem::B_RUN>;
 
+// 32 bits for the tensor cores: one TF32, or two bf16. They expect neighbours along k, but any
+// pairing that A and B share gives the same products, and this one keeps clear of bank conflicts.
+template <class Tile> __device__ __forceinline__ unsigned word(const Tile& tile, int row, int k) {
+  if constexpr (BF16) return to_bf16_pair(tile.at(row, k), tile.at(row, k + 8));
+  else return to_tf32(tile.at(row, k));
+}
+
+// Without tensor cores, bf16 is float32 rounded to its top half: to the nearest, and ties to even.
+__device__ inline double rounded(double value) { return value; }
+__device__ inline float rounded(float value) {
+  if (!BF16 || value != value) return value;
+  const unsigned bits = __float_as_uint(value);
+  return __uint_as_float((bits + 0x7fff + (bits >> 16 & 1)) & 0xffff0000);
+}
+
 // One thread's share of the block's tile of C. It is a template so that only one way of
 // multiplying is compiled.
 template <class T> struct Sums {
@@ -78,45 +93,66 @@ template <class T> struct Sums {
   __device__ __forceinline__ void add_product(const TileA& a, const TileB& b) {
     if constexpr (TENSOR_CORES && sizeof(T) == 4) {
       #pragma unroll
-      for (int k = 0; k < TILE_K; k += 8) {
+      for (int k = 0; k < TILE_K; k += BF16 ? 16 : 8) {
         unsigned a_parts[FRAGMENTS_M][4], b_parts[FRAGMENTS_N][2];
         #pragma unroll
         for (int flat = 0; flat < FRAGMENTS_M * 4; flat++) {
           const int i = flat / 4, part = flat % 4;
-          a_parts[i][part] = to_tf32(a.at(top + 16 * i + group + part % 2 * 8, k + member + part / 2 * 4));
+          a_parts[i][part] = word(a, top + 16 * i + group + part % 2 * 8, k + member + part / 2 * 4);
         }
         #pragma unroll
         for (int flat = 0; flat < FRAGMENTS_N * 2; flat++) {
           const int j = flat / 2, part = flat % 2;
-          b_parts[j][part] = to_tf32(b.at(left + 8 * j + group, k + member + part * 4));
+          b_parts[j][part] = word(b, left + 8 * j + group, k + member + part * 4);
         }
         #pragma unroll
         for (int flat = 0; flat < FRAGMENTS_M * FRAGMENTS_N; flat++) {
           const int i = flat / FRAGMENTS_N, j = flat % FRAGMENTS_N;
-          mma(values[i][j], a_parts[i], b_parts[j]);
+          if constexpr (BF16) mma_bf16(values[i][j], a_parts[i], b_parts[j]);
+          else mma_tf32(values[i][j], a_parts[i], b_parts[j]);
         }
       }
     } else {
       #pragma unroll
       for (int k = 0; k < TILE_K; k++)
-        for_each([&](int m, int n, T& sum) { sum += a.at(m, k) * b.at(n, k); });
+        for_each([&](int m, int n, T& sum) { sum += rounded(a.at(m, k)) * rounded(b.at(n, k)); });
     }
+  }
+
+  // `parts` has room for this tile from each split. True in the one block that now holds the total.
+  __device__ __forceinline__ bool add_splits(T* parts, unsigned split, unsigned* arrivals) {
+    constexpr int FRAGMENTS = FRAGMENTS_M * FRAGMENTS_N;
+    auto place = [&](int split, int flat) { return (Pack<T, 4>*)parts + (split * FRAGMENTS + flat) * THREADS + threadIdx.x; };
+    #pragma unroll
+    for (int flat = 0; flat < FRAGMENTS; flat++) {
+      T* mine = values[flat / FRAGMENTS_N][flat % FRAGMENTS_N];
+      *place(split, flat) = {{mine[0], mine[1], mine[2], mine[3]}};
+      mine[0] = mine[1] = mine[2] = mine[3] = 0;
+    }
+    if (!is_last_to_arrive(arrivals, SPLITS)) return false;
+    #pragma unroll 8
+    for (int other = 0; other < SPLITS; other++) {
+      #pragma unroll
+      for (int flat = 0; flat < FRAGMENTS; flat++) {
+        const Pack<T, 4> theirs = *place(other, flat);
+        #pragma unroll
+        for (int part = 0; part < 4; part++) values[flat / FRAGMENTS_N][flat % FRAGMENTS_N][part] += theirs.values[part];
+      }
+    }
+    return true;
   }
 };
 
-__device__ inline offset_t place_of_partial(unsigned split, unsigned slice, unsigned m, unsigned n) {
-  return (((offset_t)split * SLICES + slice) * M + m) * N + n;
-}
-
 extern "C" __global__ void __launch_bounds__(THREADS)
 product(const real* __restrict__ a, const real* __restrict__ b, const real* __restrict__ bias,
-        real* __restrict__ c, real* __restrict__ bias_grad, real* __restrict__ partials) {
+        const real* __restrict__ gate, real* __restrict__ c, real* __restrict__ bias_grad,
+        real* partials, unsigned* arrivals) {
   __shared__ TileA a_tiles[STAGES];
   __shared__ TileB b_tiles[STAGES];
   const unsigned tile = blockIdx.x % (TILES_M * TILES_N), layer = blockIdx.x / (TILES_M * TILES_N);
   const unsigned m0 = tile % TILES_M * TILE_M, n0 = tile / TILES_M * TILE_N;
   const unsigned slice = layer % SLICES, split = layer / SLICES % SPLITS;
-  const Problem problem{{a, b, bias, c, bias_grad, slice}};
+  const Problem problem{{a, b, bias, gate, c, bias_grad, slice}};
 
   auto start_loading = [&](int step) {
     if (step < STEPS) {
@@ -141,20 +177,11 @@ product(const real* __restrict__ a, const real* __restrict__ b, const real* __re
     start_loading(step + STAGES - 1);
     sums.add_product(a_tiles[step % STAGES], b_tiles[step % STAGES]);
   }
+  if constexpr (SPLITS > 1) {
+    const unsigned owner = slice * TILES_M * TILES_N + tile;
+    if (!sums.add_splits(partials + owner * SPLITS * TILE_M * TILE_N, split, arrivals + owner)) return;
+  }
   sums.for_each([&](unsigned m, unsigned n, real sum) {
-    if (!in_m(m0 + m) || !in_n(n0 + n)) return;
-    if (SPLITS == 1) problem.store(m0 + m, n0 + n, sum);
-    else partials[place_of_partial(split, slice, m0 + m, n0 + n)] = sum;
+    if (in_m(m0 + m) && in_n(n0 + n)) problem.store(m0 + m, n0 + n, sum);
   });
-}
-
-extern "C" __global__ void add_splits(const real* __restrict__ partials, const real* __restrict__ bias,
-                                      real* __restrict__ c, real* __restrict__ bias_grad) {
-  if (thread_index() >= (long long)SLICES * M * N) return;
-  const offset_t flat = thread_index();
-  const unsigned n = flat % N, m = flat / N % M, slice = flat / N / M;
-  real sum = 0;
-  #pragma unroll 16
-  for (int split = 0; split < SPLITS; split++) sum += partials[place_of_partial(split, slice, m, n)];
-  Problem{{nullptr, nullptr, bias, c, bias_grad, slice}}.store(m, n, sum);
 }

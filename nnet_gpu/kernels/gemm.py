@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nnet_gpu import device
+from nnet_gpu import device, precisions, streams
 from nnet_gpu.device import Array
 from nnet_gpu.kernels.launcher import blocks_for, launch, offset_type
 
@@ -12,7 +12,7 @@ LINE_BYTES = 128
 """A step along k takes one cache line of each row."""
 
 FEWEST_STEPS_TO_SPLIT = 24
-"""A shorter walk along k takes less time than the launch that would add the splits up."""
+"""A shorter walk along k takes less time than writing the splits out and adding them up."""
 
 
 class Size(NamedTuple):
@@ -58,6 +58,7 @@ def run(
     c: Array,
     bias: Array | None = None,
     bias_grad: Array | None = None,
+    gate: Array | None = None,
     **constants: Any,
 ) -> None:
     """Fill `c` by the Problem that `source` defines. The arrays are packed, and of one dtype."""
@@ -68,11 +69,10 @@ def run(
         return
     card = device.gpu(c.device.id)
     tiling = choose_tiling(size, c.itemsize, card.multiprocessors)
-    results = size.slices * size.m * size.n
-    largest = max(a.size, b.size, c.size, results * tiling.splits)
+    blocks, precision = tiling.blocks(size), precisions.current()
     constants |= {
         "real": c.dtype,
-        "offset_t": offset_type(largest),
+        "offset_t": offset_type(max(a.size, b.size, c.size)),
         "M": size.m,
         "N": size.n,
         "K": size.k,
@@ -81,15 +81,12 @@ def run(
         "TILE_N": tiling.n,
         "TILE_K": tiling.k,
         "SPLITS": tiling.splits,
-        "TENSOR_CORES": card.tensor_cores,
+        "TENSOR_CORES": card.tensor_cores and precision != "fp32",
+        "BF16": precision == "bf16",
     }
-    if tiling.splits == 1:
-        args = (a, b, bias, c, bias_grad, None)
-        launch(source, "product", tiling.blocks(size), args, THREADS, **constants)
-    else:
-        partials = card.xp.empty((tiling.splits, results), c.dtype)
-        args = (a, b, None, None, None, partials)
-        launch(source, "product", tiling.blocks(size), args, THREADS, **constants)
-        launch(
-            source, "add_splits", blocks_for(results), (partials, bias, c, bias_grad), **constants
-        )
+    partials = arrivals = None
+    if tiling.splits > 1:
+        partials = card.xp.empty((blocks, tiling.m, tiling.n), c.dtype)
+        arrivals = streams.counters(card.xp, blocks // tiling.splits)
+    args = (a, b, bias, gate, c, bias_grad, partials, arrivals)
+    launch(source, "product", blocks, args, THREADS, **constants)

@@ -1,5 +1,5 @@
 // The two things that Ampere added, as PTX: copies that bypass the registers, and tensor cores for
-// TF32. Tests that run kernels on the CPU bring their own versions of these functions.
+// TF32 and bf16. Tests that run kernels on the CPU bring their own versions of these functions.
 #ifdef __CUDA_ARCH__
 
 // Starts to copy BYTES from global to shared memory, or to write zeros there if not `wanted`.
@@ -36,8 +36,23 @@ __device__ __forceinline__ unsigned to_tf32(float value) {
 }
 
 // The whole warp computes c (16 x 8) += a (16 x 8) b (8 x 8), each thread holding a few of each.
-__device__ __forceinline__ void mma(float* c, const unsigned* a, const unsigned* b) {
+__device__ __forceinline__ void mma_tf32(float* c, const unsigned* a, const unsigned* b) {
   asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+}
+
+// Rounds both to 7 bits of mantissa.
+__device__ __forceinline__ unsigned to_bf16_pair(float low, float high) {
+  unsigned bits;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+  return bits;
+}
+
+// Likewise c (16 x 8) += a (16 x 16) b (16 x 8), with a pair in each word.
+__device__ __forceinline__ void mma_bf16(float* c, const unsigned* a, const unsigned* b) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
       : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));

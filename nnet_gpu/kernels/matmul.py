@@ -8,6 +8,7 @@ import numpy as np
 from nnet_gpu.device import Array, module_of
 from nnet_gpu.kernels import gemm
 from nnet_gpu.kernels.launcher import Twins, float_type, packed
+from nnet_gpu.precisions import rounded
 
 SOURCE = Path(__file__).with_suffix(".cu")
 
@@ -15,7 +16,8 @@ SOURCE = Path(__file__).with_suffix(".cu")
 @Twins
 def matmul(a: Array, b: Array) -> Array:
     """(…, m, k) and (…, k, n) → (…, m, n)"""
-    return np.matmul(a, b, dtype=float_type(a, b))
+    dtype = float_type(a, b)
+    return np.matmul(rounded(a, dtype), rounded(b, dtype), dtype=dtype)
 
 
 @matmul.on_gpu

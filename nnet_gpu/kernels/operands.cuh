@@ -1,6 +1,6 @@
 // What a `Problem` of gemm.cuh works on. Those that a problem does not use are null.
 struct Operands {
-  const real *a, *b, *bias;
+  const real *a, *b, *bias, *gate;
   real *c, *bias_grad;
   unsigned slice;
 };

@@ -5,16 +5,44 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from nnet_gpu import tracing
 from nnet_gpu.autograd import Op, Tensor
 from nnet_gpu.device import Array
 from nnet_gpu.kernels import activations as kernels
 from nnet_gpu.kernels.launcher import as_floats
 from nnet_gpu.ops.pointwise import Pointwise, exp, tanh
+from nnet_gpu.ops.shapes import Reshape
 
 Activation = str | Callable[[Tensor], Tensor] | None
 
 
-class Relu(Op):
+class Rectifier(Op):
+    """An op that may end in a ReLU, and keeps its result as `y`.
+
+    A product that takes `y` can apply the ReLU's gate as it writes the gradient of `y`, which saves
+    a launch. It leaves that gradient in `gated`. Gating twice is harmless, so in any doubt, as when
+    several gradients have been added up, the gate is applied here.
+    """
+
+    relu: bool = True
+    y: Array
+    gated: Array | None = None
+
+    @staticmethod
+    def behind(x: Tensor) -> "Rectifier | None":
+        """The op whose ReLU gave `x`, unless a hook or a tool is to see the ungated gradient."""
+        while isinstance(x.op, Reshape) and x.op._inputs and not x.hooks:
+            x = x.op._inputs[0]
+        watched = x.hooks or tracing.observers.get()
+        return x.op if isinstance(x.op, Rectifier) and x.op.relu and not watched else None
+
+    def through_gate(self, grad: Array) -> Array:
+        if not self.relu or (self.gated is not None and self.xp.may_share_memory(grad, self.gated)):
+            return grad
+        return kernels.relu_grad(grad, self.y)
+
+
+class Relu(Rectifier):
     """y = max(x, 0). NaN stays NaN, so that a run that has diverged shows it."""
 
     def forward(self, x: Array) -> Array:
@@ -22,7 +50,7 @@ class Relu(Op):
         return self.y
 
     def backward(self, grad: Array) -> Array:
-        return kernels.relu_grad(grad, self.y)
+        return self.through_gate(grad)
 
 
 class LeakyRelu(Pointwise):

@@ -10,14 +10,13 @@ from nnet_gpu.autograd import Op, Tensor, as_tensor
 from nnet_gpu.device import Array
 from nnet_gpu.kernels import convolution
 from nnet_gpu.kernels import matmul as matmul_kernels
-from nnet_gpu.kernels.activations import relu_grad
 from nnet_gpu.kernels.geometry import Geometry, Padding, Sizes, slide, unslide
 from nnet_gpu.kernels.launcher import float_type
-from nnet_gpu.ops.activations import Activation, find_activation
+from nnet_gpu.ops.activations import Activation, Rectifier, find_activation
 from nnet_gpu.ops.arithmetic import unbroadcast
 
 
-class Convolution(Op):
+class Convolution(Rectifier):
     """y = x ⋆ w + b, or its ReLU, over any number of spatial axes. With none it is dense.
 
     The bias and the ReLU belong to this op so that the product's kernel can apply them.
@@ -34,15 +33,18 @@ class Convolution(Op):
         return self.y
 
     def backward(self, grad: Array) -> tuple[Any, Any, Any]:
-        if self.relu:
-            grad = relu_grad(grad, self.y)
+        grad = self.through_gate(grad)
         x_grad = weight_grad = bias_grad = None
         if any(self.needs_grad[1:]):
             # Only the optimizer waits for these, so the backward pass goes on beside them.
             branch = streams.fork(convolution.weight_grads, grad, self.x, self.geometry)
             weight_grad, bias_grad = branch.split()
         if self.needs_grad[0]:
-            x_grad = convolution.input_grad(grad, self.weight, self.geometry)
+            before = Rectifier.behind(self._inputs[0])
+            gate = self.x if before else None
+            x_grad = convolution.input_grad(grad, self.weight, self.geometry, gate)
+            if before:
+                before.gated = x_grad
         return x_grad, weight_grad, bias_grad
 
 

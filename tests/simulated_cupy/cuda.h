@@ -13,7 +13,8 @@ double exchange_in_warp(double value, int distance);
 void queue_copy(void* to, const void* from, int bytes, bool wanted);
 void end_copy_group();
 void finish_copies(int newest);
-void mma(float* c, const unsigned* a, const unsigned* b);
+void mma_tf32(float* c, const unsigned* a, const unsigned* b);
+void mma_bf16(float* c, const unsigned* a, const unsigned* b);
 int run_grid(void (*body)(void**), void** args, unsigned blocks, unsigned threads);
 }
 
@@ -21,11 +22,27 @@ template <class T> T __shfl_xor_sync(unsigned, T value, int distance) { return e
 template <int BYTES> void start_copy(void* to, const void* from, bool wanted) { queue_copy(to, from, BYTES, wanted); }
 template <int NEWEST> void wait_for_copies() { finish_copies(NEWEST); }
 
-inline unsigned to_tf32(float value) {
-  unsigned bits;
-  __builtin_memcpy(&bits, &value, 4);
-  return value != value ? 0x7fffe000u : (bits + 0x1000) & ~0x1fffu;
+inline void __threadfence() {}
+inline unsigned atomicInc(unsigned* counter, unsigned top) {
+  const unsigned old = *counter;
+  *counter = old >= top ? 0 : old + 1;
+  return old;
 }
+
+template <class To, class From> To same_bits(From from) {
+  To to;
+  __builtin_memcpy(&to, &from, sizeof to);
+  return to;
+}
+inline unsigned __float_as_uint(float value) { return same_bits<unsigned>(value); }
+inline float __uint_as_float(unsigned bits) { return same_bits<float>(bits); }
+inline unsigned to_tf32(float value) { return value != value ? 0x7fffe000u : (__float_as_uint(value) + 0x1000) & ~0x1fffu; }
+inline unsigned to_bf16(float value) {
+  const unsigned top = __float_as_uint(value) >> 16, rest = __float_as_uint(value) & 0xffff;
+  return value != value ? 0x7fff : top + (rest > 0x8000 || (rest == 0x8000 && top % 2));
+}
+inline unsigned to_bf16_pair(float low, float high) { return to_bf16(low) | to_bf16(high) << 16; }
+
 #define MATH(name)                                                            \
   template <class... Rest> float name(float x, Rest... rest) { return __builtin_##name##f(x, rest...); } \
   template <class... Rest> double name(double x, Rest... rest) { return __builtin_##name(x, rest...); }

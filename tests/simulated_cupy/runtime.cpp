@@ -1,6 +1,7 @@
 // Runs a block's threads as fibres, each until it meets a barrier. A thread thus gets as far ahead
 // of the others as it legally can, and an asynchronous copy lands as late as it legally can, so a
-// missing barrier or wait gives a wrong result.
+// missing barrier or wait gives a wrong result. Each launch starts at another block, so a result
+// that depends on the blocks' order does not repeat.
 #undef _FORTIFY_SOURCE
 #include <setjmp.h>
 #include <ucontext.h>
@@ -61,7 +62,7 @@ double exchange_in_warp(double value, int distance) {
 
 // The layout of m16n8k8, from the PTX manual: lane 4 g + t holds a[g + 8 i][t + 4 j] as part
 // i + 2 j, b[t + 4 j][g] as part j, and c[g + 8 i][2 t + j] as part 2 i + j.
-void mma(float* c, const unsigned* a, const unsigned* b) {
+void mma_tf32(float* c, const unsigned* a, const unsigned* b) {
   static float as[MOST_THREADS][4], bs[MOST_THREADS][2];
   const int lane = threadIdx.x % WARP, first = threadIdx.x - lane, g = lane / 4, t = lane % 4;
   memcpy(as[threadIdx.x], a, sizeof as[0]);
@@ -72,6 +73,16 @@ void mma(float* c, const unsigned* a, const unsigned* b) {
       for (int k = 0; k < 8; k++)
         c[2 * i + j] += as[first + 4 * g + k % 4][i + 2 * (k / 4)] * bs[first + 4 * (2 * t + j) + k % 4][k / 4];
   meet_warp();
+}
+
+// And of m16n8k16: lane 4 g + t holds a[g + 8 i][2 t + h + 8 j] as half h of part i + 2 j, and
+// b[2 t + h + 8 j][g] as half h of part j. So it is an m16n8k8 of the low halves and one of the high.
+void mma_bf16(float* c, const unsigned* a, const unsigned* b) {
+  for (int h = 0; h < 2; h++) {
+    auto half = [h](unsigned word) { return word >> 16 * h << 16; };
+    const unsigned as[] = {half(a[0]), half(a[1]), half(a[2]), half(a[3])}, bs[] = {half(b[0]), half(b[1])};
+    mma_tf32(c, as, bs);
+  }
 }
 
 void queue_copy(void* to, const void* from, int bytes, bool wanted) {
@@ -116,7 +127,10 @@ static void resume(Thread& thread) {
 
 int run_grid(void (*kernel)(void**), void** args, unsigned blocks, unsigned size) {
   body = kernel, arguments = args, gridDim.x = blocks, block_size = size, fault = NONE;
-  for (blockIdx.x = 0; blockIdx.x < blocks; blockIdx.x++) {
+  static unsigned launches;
+  launches++;
+  for (unsigned turn = 0; turn < blocks; turn++) {
+    blockIdx.x = (turn + launches * 7919ull) % blocks;
     for (unsigned i = 0; i < size; i++) threads[i].finished = false, threads[i].groups.clear();
     for (bool busy = true; busy;) {
       const unsigned before = progress;

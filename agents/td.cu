@@ -1,0 +1,36 @@
+// From Q-values to their gradient. A thread takes a row of ACTIONS values.
+#include "common.cuh"
+
+// As for NumPy's argmax, the first of equals wins, and a NaN beats any number.
+extern "C" __global__ void pick_best(const real* __restrict__ values, const real* __restrict__ chooser,
+                                     real* __restrict__ best, int batch) {
+  const long long i = thread_index();
+  if (i >= batch) return;
+  int winner = 0;
+  real top = chooser[i * ACTIONS];
+  #pragma unroll 18
+  for (int action = 1; action < ACTIONS; action++) {
+    const real value = chooser[i * ACTIONS + action];
+    if (top == top && !(value <= top)) top = value, winner = action;
+  }
+  best[i] = values[i * ACTIONS + winner];
+}
+
+// One block takes the whole batch, so that the sum needs no second launch.
+extern "C" __global__ void td_huber(const real* __restrict__ q, const int* __restrict__ actions,
+                                    const real* __restrict__ returns, const real* __restrict__ discounts,
+                                    const real* __restrict__ next_values, const real* __restrict__ weights,
+                                    real* __restrict__ total, real* __restrict__ errors, real* __restrict__ q_grad,
+                                    real delta, real scale, int batch) {
+  real sum = 0;
+  for (long long i = threadIdx.x; i < batch; i += BLOCK) {
+    const int taken = actions[i];
+    const real error = q[i * ACTIONS + taken] - (returns[i] + discounts[i] * next_values[i]);
+    const real clipped = clip(error, delta), slope = scale * clipped * (weights ? weights[i] : 1);
+    errors[i] = error;
+    sum += slope * (error - clipped / 2);
+    for (int action = 0; action < ACTIONS; action++) q_grad[i * ACTIONS + action] = action == taken ? slope : 0;
+  }
+  sum = block_sum(sum);
+  if (threadIdx.x == 0) *total = sum;
+}
