@@ -44,7 +44,8 @@ def use_every_kernel():
     q, row = ops.ones((2, 3)), ops.ones(2)
     td.td_loss(q, row, row, row, td.value_of_best(q, q))
     with nn.precision("bf16"):
-        layers.Dense(800, 4)(nn.Tensor(np.ones((2, 800), np.float32), True)).sum().backward()
+        x = nn.Tensor(np.ones((2, 800), np.float32), requires_grad=True)
+        layers.Dense(800, 4, activation="relu")(x).sum().backward()
     schedule = optim.schedules.warm_up(2, optim.schedules.cosine(5))
     for dtype in (np.float32, np.float64):
         conv = layers.Conv2D(
