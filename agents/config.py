@@ -31,6 +31,7 @@ class AgentConfig(AtariProtocol):
 @dataclass(frozen=True, kw_only=True)
 class DQNConfig(AgentConfig):
     network: Literal["nature", "small", "slim", "mlp"] = setting("nature", "the network's torso")
+    hidden: tuple[int, ...] = setting((), "widths of its dense layers; by default its own")
     weight_init: Literal["kaiming", "fan-in", "xavier"] = setting("kaiming", "starting weights")
     input_scaling: Literal["background", "unit", "none"] = setting(
         "background", "(pixel − the prefill's median) / 64; pixel / 255; or as it is"
@@ -76,6 +77,8 @@ class DQNConfig(AgentConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if min(self.hidden, default=1) < 1:
+            raise ValueError(f"--hidden must be widths of 1 or more, not {self.hidden}.")
         if self.learning_starts > self.buffer_size:
             raise ValueError(
                 f"a prefill of {self.learning_starts:,} steps does not fit a replay buffer of "

@@ -26,7 +26,8 @@ class NetworkBuilder:
     def build(self) -> QNetwork:
         shape, start = self.task.input_shape, networks.INITIALIZERS[self.config.weight_init]
         if self.custom_model is None:
-            torso = networks.TORSOS[self.config.network](shape, start)
+            widths = [self.config.hidden] if self.config.hidden else []
+            torso = networks.TORSOS[self.config.network](shape, start, *widths)
             return QNetwork(torso, shape, self.actions, start)
         torso = self.custom_model.build(shape)
         try:

@@ -1,5 +1,6 @@
 """Torsos, which turn a batch of scaled observations into feature vectors, and the Q-head."""
 
+import itertools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -27,26 +28,22 @@ class CenterCrop(nn.Module):
         return images[:, top : top + self.size, left : left + self.size]
 
 
-def nature(shape: Shape, start: Initializer) -> nn.Module:
+def nature(shape: Shape, start: Initializer, hidden: Shape = (512,)) -> nn.Module:
     """Mnih et al., 2015."""
-    return _convolutional(shape, start, [(32, 8, 4), (64, 4, 2), (64, 3, 1)], features=512)
+    return _convolutional(shape, start, [(32, 8, 4), (64, 4, 2), (64, 3, 1)], hidden)
 
 
-def small(shape: Shape, start: Initializer) -> nn.Module:
+def small(shape: Shape, start: Initializer, hidden: Shape = (256,)) -> nn.Module:
     """Its patches do not overlap, which makes it cheap enough for a CPU."""
-    return _convolutional(shape, start, [(32, 5, 5), (64, 5, 5)], features=256, crop=75)
+    return _convolutional(shape, start, [(32, 5, 5), (64, 5, 5)], hidden, crop=75)
 
 
-def slim(shape: Shape, start: Initializer) -> nn.Module:
-    return _convolutional(shape, start, [(32, 3, 2), (64, 3, 2), (128, 3, 2)], features=512)
+def slim(shape: Shape, start: Initializer, hidden: Shape = (512,)) -> nn.Module:
+    return _convolutional(shape, start, [(32, 3, 2), (64, 3, 2), (128, 3, 2)], hidden)
 
 
-def mlp(shape: Shape, start: Initializer) -> nn.Module:
-    return nn.Sequential(
-        layers.Flatten(),
-        layers.Dense(int(np.prod(shape)), 128, activation="relu", init=start),
-        layers.Dense(128, 128, activation="relu", init=start),
-    )
+def mlp(shape: Shape, start: Initializer, hidden: Shape = (128, 128)) -> nn.Module:
+    return nn.Sequential(layers.Flatten(), *_dense(int(np.prod(shape)), hidden, start))
 
 
 TORSOS = {"nature": nature, "small": small, "slim": slim, "mlp": mlp}
@@ -56,7 +53,7 @@ def _convolutional(
     shape: Shape,
     start: Initializer,
     filters_size_stride: Sequence[tuple[int, int, int]],
-    features: int,
+    hidden: Shape,
     crop: int | None = None,
 ) -> nn.Module:
     if len(shape) != 3:
@@ -71,7 +68,12 @@ def _convolutional(
         channels = filters
     stack.append(layers.Flatten())
     flat = _feature_count(nn.Sequential(*stack), shape)
-    return nn.Sequential(*stack, layers.Dense(flat, features, activation="relu", init=start))
+    return nn.Sequential(*stack, *_dense(flat, hidden, start))
+
+
+def _dense(inputs: int, hidden: Shape, start: Initializer) -> list[nn.Module]:
+    sizes = itertools.pairwise((inputs, *hidden))
+    return [layers.Dense(*pair, activation="relu", init=start) for pair in sizes]
 
 
 class QNetwork(nn.Module):
