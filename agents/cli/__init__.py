@@ -14,6 +14,13 @@ BY_SIGNAL = 128
 
 COMMANDS = {
     "train": "train an agent, and write a run folder",
+    "play": "watch an agent, or film it",
+    "evaluate": "score an agent on whole games",
+    "plot": "draw curves, scores, or the inside of a network",
+    "report": "put all of that on one HTML page",
+    "export": "write an agent's network as ONNX",
+    "import-sb3": "make a model of a Stable-Baselines3 DQN",
+    "doctor": "check that this machine is ready to train",
 }
 """Each is a module here, with a SUMMARY and `add_flags`. Only the one called is imported."""
 

@@ -1,0 +1,37 @@
+"""`nnet-gpu export`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from agents.cli import saved
+from agents.cli.flags import Parser
+from agents.settings import setting
+
+SUMMARY = (
+    "Write an agent's network as ONNX. It takes a batch of any size of raw observations, since "
+    "the input scaling is inside."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportConfig:
+    out: str = setting("", "the .onnx file; by default beside the model", also=("o",))
+
+
+def add_flags(parser: Parser) -> None:
+    parser.add_path("RUN", saved.SAVED)
+    parser.add_fields(ExportConfig, "the file")
+    parser.add_fields(saved.Loading, "loading")
+    parser.set_defaults(command=export)
+
+
+@saved.refusing()
+def export(given: dict[str, Any]) -> None:
+    from agents.exchange import to_onnx
+
+    path = Path(given["path"]).expanduser()
+    agent = saved.load(path, saved.take(saved.Loading, given))
+    beside = path / "model.onnx" if path.is_dir() else path.with_suffix(".onnx")
+    out = saved.out_file(saved.take(ExportConfig, given).out, str(beside), ["onnx"])
+    print(f"wrote {out}: {to_onnx.signature(to_onnx.export(agent, out))}")

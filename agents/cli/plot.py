@@ -1,0 +1,104 @@
+"""`nnet-gpu plot`."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+from agents.cli import saved
+from agents.cli.flags import Parser
+from agents.settings import setting
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from agents.report.runs import Run
+
+SUMMARY = (
+    "Draw learning curves, with the runs that differ only in their seed as one band and Dopamine's "
+    "published curve behind. Over several Atari games it prints IQM, median and mean too. "
+    "--figure draws those scores, or what goes on inside the network."
+)
+RUNS = "run folders, folders of them, or episodes.csv or Stable-Baselines3's monitor.csv files"
+
+
+@dataclass(frozen=True, kw_only=True)
+class CurveConfig:
+    x: Literal["steps", "frames", "time"] = setting(
+        "steps", "what returns are drawn against", also=("x_axis", "against")
+    )
+    bins: int = setting(0, "points of a curve; fewer are smoother", least=1, most=10_000)
+    reference: Literal["auto", "all", "none"] = setting(
+        "auto", "Dopamine's curves: those of the nearest agent, all three, or none"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlotConfig(CurveConfig):
+    figure: Literal["curves", "scores", "values", "filters", "features", "saliency"] = setting(
+        "curves", "values are predicted against real returns; the last three take one run"
+    )
+    out: str = setting("", "a .png, .svg or .pdf; by default the figure's name", also=("o",))
+    seed: int = setting(0, "decides the games played for the last four figures", least=0)
+
+
+def add_runs(parser: Parser) -> None:
+    parser.add_path("RUN", RUNS, many=True)
+    label = parser.add_argument(
+        "--label", action="append", metavar="TEXT", help="one for each RUN; equal ones make a group"
+    )
+    parser.set_defaults(flags=list(label.option_strings))
+
+
+def add_flags(parser: Parser) -> None:
+    add_runs(parser)
+    parser.add_fields(PlotConfig, "the figure")
+    parser.add_fields(saved.Loading, "loading; --env also names the game of a log that lacks it")
+    parser.set_defaults(command=plot)
+
+
+@saved.refusing()
+def plot(given: dict[str, Any]) -> None:
+    from agents.report import inside, runs, style
+    from nnet_gpu.state import write_whole
+
+    config, loading = saved.take(PlotConfig, given), saved.take(saved.Loading, given)
+    out = saved.out_file(config.out, f"{config.figure}.png", style.FORMATS)
+    found = runs.find(given["paths"], given.get("label", ()), loading.env or None)
+    if config.figure in inside.DRAWINGS:
+        if len(found) > 1:
+            raise ValueError(f"--figure {config.figure} is of one run, and these are {len(found)}.")
+        specimen = inside.Specimen(saved.load(found[0].model, loading), config.seed)
+        figure = inside.DRAWINGS[config.figure](specimen)
+    elif config.figure == "values":
+        figure = _values(found, config.seed, loading)
+    else:
+        figure = _curves_or_scores(found, config)
+    write_whole(out, style.render(figure, out.suffix.lower()[1:]))
+    print(f"wrote {out}")
+
+
+def _values(found: list["Run"], seed: int, loading: saved.Loading) -> "Figure":
+    from agents.report import values
+
+    traces = {run: values.measure(saved.load(run.model, loading), seed) for run in found}
+    return values.draw(values.by_group(traces))
+
+
+def _curves_or_scores(found: list["Run"], config: PlotConfig) -> "Figure":
+    import textwrap
+
+    from agents.report import curves, scores
+
+    try:
+        comparison = scores.compare(found)
+    except ValueError:
+        if config.figure == "scores":
+            raise
+    else:
+        print(saved.columns(comparison.table()), textwrap.fill(comparison.method, 100), sep="\n")
+        if config.figure == "scores":
+            return scores.draw(comparison, found)
+    figure = curves.draw(found, config.x, config.bins, config.reference)
+    for run in found:
+        if not len(run.returns):
+            print(f"{run.path} is left out: no game has ended in it")
+    return figure

@@ -1,0 +1,96 @@
+"""What the commands that work on saved runs share."""
+
+import contextlib
+import dataclasses
+import os
+import re
+import shlex
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from agents import settings
+from agents.cli.flags import BadInput
+from agents.settings import setting
+
+if TYPE_CHECKING:
+    from agents.agent import Agent
+
+T = TypeVar("T")
+
+SAVED = "a run folder, or a model file"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Loading:
+    env: str = setting("", "an env of your own again, as MODULE:ID", also=("game", "env_id"))
+    model: str = setting("", "a torso of your own again, as FILE.py:FUNCTION")
+    allow_changed_code: bool = setting(False, "load even if that file has changed since")
+    device: str = setting("cpu", "cpu by default; or auto, cuda or cuda:N")
+
+
+def take(config_type: type[T], given: dict[str, Any]) -> T:
+    """Its fields leave `given`."""
+    names = [field.name for field in dataclasses.fields(config_type)]  # type: ignore[arg-type]
+    return config_type(**settings.read(config_type, {n: given.pop(n, None) for n in names}))
+
+
+@contextlib.contextmanager
+def refusing() -> Iterator[None]:
+    from nnet_gpu import DeviceError
+
+    try:
+        yield
+    except (ValueError, FileNotFoundError, DeviceError) as error:
+        raise BadInput(error) from None
+
+
+def load(path: str | Path, loading: Loading, **overrides: Any) -> "Agent":
+    import agents
+
+    path = Path(path).expanduser()
+    if path.is_dir() and not (path / "model.safetensors").exists():
+        if not (path / "best.safetensors").exists():
+            raise ValueError(
+                f"there is no model in {path}. Name a run folder; a run that has just started "
+                "has saved none yet."
+            )
+        path /= "best.safetensors"
+    code = {"env": loading.env or None, "model": loading.model or None}
+    try:
+        return agents.load(
+            path,
+            **code,
+            allow_changed_code=loading.allow_changed_code,
+            device=loading.device,
+            **overrides,
+        )
+    except ValueError as error:
+        raise ValueError(_in_flags(str(error))) from None
+
+
+def _in_flags(message: str) -> str:
+    """`agents.load` speaks of its keywords."""
+    message = message.replace("allow_changed_code=True", "--allow-changed-code")
+    message = message.replace("Pass env=the function that made it", "Pass it as --env MODULE:ID")
+    return re.sub(r"(env|model)=(['\"])(.*)\2", lambda m: f"--{m[1]} {shlex.quote(m[3])}", message)
+
+
+def out_file(out: str, default: str, suffixes: Collection[str]) -> Path:
+    """Where to write, checked before the work begins."""
+    path = Path(out or default).expanduser()
+    if path.is_dir() or out.endswith(("/", os.sep)):
+        path /= Path(default).name
+    if path.suffix.lower()[1:] not in suffixes:
+        kinds = " or ".join(f".{suffix}" for suffix in suffixes)
+        raise ValueError(f"--out must end in {kinds}, which {path.name} does not.")
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise ValueError(f"cannot write in {folder}. Choose another --out.")
+    return path
+
+
+def columns(rows: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

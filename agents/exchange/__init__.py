@@ -1,0 +1,1 @@
+"""Taking a network to other software, and bringing one from it."""

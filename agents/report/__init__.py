@@ -1,0 +1,1 @@
+"""Seeing what an agent learned: curves, scores, video, pictures of the network, and one page."""

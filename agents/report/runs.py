@@ -1,0 +1,248 @@
+"""Finding runs, ours or Stable-Baselines3's, and grouping those that differ only in their seed."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from agents.registry import MODEL_FILE
+from agents.report import tables
+from agents.report.reference import describe
+from agents.training.run_folder import BEST_FILE, FORMAT_VERSION
+from envs import names
+from envs.protocol import AtariProtocol
+from nnet_gpu import state
+
+EPISODES = ("step", "return", "seconds")
+MONITOR = ("r", "l", "t")
+FRAME_SKIP = 4
+
+NOT_OF_THE_RECIPE = {
+    *("format_version", "versions", "agent", "env", "seed", "total_timesteps"),
+    *("device", "workers", "threads", "replay_on"),
+    *("eval_episodes", "eval_freq", "save_freq", "capture_video"),
+}
+
+
+@dataclass(eq=False)
+class Run:
+    """Each array has an entry for each game that ended, in order."""
+
+    path: Path
+    env: str | None
+    steps: np.ndarray
+    returns: np.ndarray
+    seconds: np.ndarray | None
+    config: dict[str, Any] = field(default_factory=dict)
+    summary: dict[str, Any] = field(default_factory=dict)
+    label: str = ""
+    """Runs with the same label and env are seeds of one experiment."""
+    named_model: Path | None = None
+
+    @property
+    def model(self) -> Path:
+        """What to load: the file that was named, or else the folder."""
+        return self.named_model or (self.path if self.path.is_dir() else self.path.parent)
+
+    @property
+    def game(self) -> str | None:
+        return self.env if self.env in names.games() else None
+
+    @property
+    def frames_a_step(self) -> int:
+        return self.config.get("frame_skip", FRAME_SKIP) if self.game else 1
+
+    def shown_settings(self) -> dict[str, Any]:
+        idle = ["format_version", "versions"]
+        idle += [] if self.game else [rule.name for rule in dataclasses.fields(AtariProtocol)]
+        shown = {name: value for name, value in self.config.items() if name not in idle}
+        return shown | self.config.get("versions", {})
+
+    def along(self, axis: str) -> np.ndarray:
+        if axis != "time":
+            return self.steps * (self.frames_a_step if axis == "frames" else 1)
+        if self.seconds is None:
+            raise ValueError(f"{self.path} has no column of seconds. Plot it against steps.")
+        return self.seconds
+
+    def last_training_return(self) -> float | None:
+        """The mean over the games that ended in the last tenth of the steps."""
+        if not len(self.steps):
+            return None
+        return float(self.returns[self.steps >= 0.9 * self.steps[-1]].mean())
+
+
+def find(paths: Iterable[str], labels: Sequence[str] = (), env: str | None = None) -> list[Run]:
+    """The runs at or under each path, labelled. `env` is for logs that name none."""
+    paths = list(paths)
+    if labels and len(labels) != len(paths):
+        raise ValueError(f"give a --label for each of the {len(paths)} paths, not {len(labels)}.")
+    found: dict[Path, Run] = {}
+    for given, label in zip(paths, labels or [""] * len(paths), strict=True):
+        for path in _places(Path(given).expanduser()):
+            if path.resolve() not in found:
+                run = found[path.resolve()] = read(path, env)
+                run.label = label
+    runs = list(found.values())
+    _label_by_settings([run for run in runs if not run.label and "agent" in run.config])
+    _label_by_path([run for run in runs if not run.label])
+    return runs
+
+
+def grouped(runs: Iterable[Run], by: str) -> dict[Any, list[Run]]:
+    groups: dict[Any, list[Run]] = {}
+    for run in runs:
+        groups.setdefault(getattr(run, by), []).append(run)
+    return groups
+
+
+def short_names(runs: Sequence[Run]) -> list[str]:
+    """Each run's path, from the folder that holds them all."""
+    paths = [Path(os.path.abspath(run.path)) for run in runs]
+    root = os.path.commonpath([path.parent for path in paths])
+    return [path.relative_to(root).as_posix() for path in paths]
+
+
+def read(path: Path, env: str | None = None) -> Run:
+    """A run folder, a folder of monitor files, one log, or a model file."""
+    if path.suffix.lower() == ".safetensors" and path.is_file():
+        return _from_model(path)
+    folder = path if path.is_dir() else path.parent
+    logs = [tables.read(file, [EPISODES, MONITOR]) for file in _logs(path)]
+    if logs and "r" in logs[0].columns:
+        return _from_monitors(path, logs, env)
+    config, summary = (_read_json(folder / name) for name in ("config.json", "summary.json"))
+    columns = logs[0].columns if logs else dict.fromkeys(EPISODES, np.empty(0))
+    order = np.argsort(columns["step"], kind="stable")
+    steps, returns = columns["step"][order], columns["return"][order]
+    seconds = columns["seconds"][order] if "seconds" in columns else None
+    path = folder if path.name.lower() == "episodes.csv" else path
+    return Run(path, config.get("env") or _resolved(env), steps, returns, seconds, config, summary)
+
+
+def _places(path: Path) -> list[Path]:
+    if not path.exists():
+        raise ValueError(f"there is no {path}. Name a run folder, or a CSV file of episodes.")
+    if path.is_file():
+        return [path]
+    places = []
+    for folder, inside, _ in os.walk(path):
+        inside.sort()
+        if _is_run(Path(folder)):
+            places.append(Path(folder))
+            inside.clear()
+    if not places:
+        raise ValueError(
+            f"there is no run in {path}: no episodes.csv and no monitor.csv. "
+            "Name a run folder, or a folder of them."
+        )
+    return places
+
+
+def _is_run(folder: Path) -> bool:
+    return bool(_logs(folder)) or (folder / MODEL_FILE).is_file()
+
+
+def _logs(path: Path) -> list[Path]:
+    if path.is_file():
+        return [path]
+    files = sorted(path.iterdir())
+    ours = [file for file in files if file.name.lower() == "episodes.csv"]
+    return ours or [file for file in files if file.name.lower().endswith("monitor.csv")]
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    """Empty if the file is missing, or is another program's."""
+    if not path.is_file():
+        return {}
+    try:
+        values = json.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise ValueError(f"{path} is not JSON ({error}). Mend it, or remove it.") from None
+    if not isinstance(values, dict) or not isinstance(values.get("format_version"), int):
+        return {}
+    if values["format_version"] > FORMAT_VERSION:
+        raise ValueError(f"{path} was written by a later release. Upgrade nnet-gpu.")
+    return values
+
+
+def _from_model(path: Path) -> Run:
+    """With the curve of the run that saved it, if it still lies there."""
+    if path.name in (MODEL_FILE, BEST_FILE) and (run := read(path.parent)).config:
+        return dataclasses.replace(run, named_model=path)
+    values, nothing = state.load(path, kind="agent"), np.empty(0)
+    config = {"agent": values["agent"], "env": values["env"]} | values["config"]
+    summary = {"steps": values["steps"]}
+    return Run(path, values["env"], nothing, nothing, nothing, config, summary, named_model=path)
+
+
+def _from_monitors(path: Path, logs: list[tables.Table], env: str | None) -> Run:
+    """Each env of a run has a file. Steps are the lengths, added up in the order of time."""
+    logs = [log for log in logs if "r" in log.columns]
+    # By pattern, since a spreadsheet cuts this line of JSON into cells and quotes them.
+    named = re.search(r"env_id\W+(?!None|null)(\w[\w/:.-]*)", logs[0].above)
+    env_id = named[1] if named else env or ""
+    starts = [re.search(r"t_start\W+(\d+(\.\d+)?)", log.above) for log in logs]
+    began = np.array([float(start[1]) if start else 0 for start in starts])
+    returns, lengths = (np.concatenate([log.columns[name] for log in logs]) for name in "rl")
+    if "noframeskip" in env_id.lower():  # The monitor lies under the wrapper that skips frames.
+        lengths = lengths / FRAME_SKIP
+    seconds, order = None, np.arange(len(returns))
+    if all("t" in log.columns for log in logs):
+        delays = began - began.min()
+        seconds = np.concatenate([log.columns["t"] + delays[i] for i, log in enumerate(logs)])
+        order = np.argsort(seconds, kind="stable")
+        seconds = seconds[order]
+    path = path.parent if path.name.lower() == "monitor.csv" else path
+    steps = lengths[order].cumsum()
+    return Run(path, _resolved(env_id), steps, returns[order], seconds, {"env_id": env_id})
+
+
+def _resolved(env: str | None) -> str | None:
+    with contextlib.suppress(ValueError):  # Another program may know envs that we do not.
+        return env and names.resolve(env)
+    return env
+
+
+def _label_by_settings(runs: list[Run]) -> None:
+    """The agent, and then only what tells a run from the others."""
+
+    def varying(runs: list[Run], keys: Iterable[str]) -> list[str]:
+        return [key for key in keys if len({_setting(run, key) for run in runs}) > 1]
+
+    presets_vary = any(varying(alike, ["preset"]) for alike in grouped(runs, "env").values())
+    for run in runs:
+        run.label = str(run.config["agent"])
+        run.label += f", {_setting(run, 'preset')}" if presets_vary else ""
+    for alike in grouped(runs, "label").values():
+        # Settings that go with the env, as a preset's may, do not split a recipe across games.
+        keys = dict.fromkeys(
+            key
+            for of_env in grouped(alike, "env").values()
+            for key in varying(of_env, dict.fromkeys(k for run in of_env for k in run.config))
+            if key not in NOT_OF_THE_RECIPE
+        )
+        for run in alike:
+            run.label += "".join(f", {key} {_setting(run, key)}" for key in keys)
+
+
+def _setting(run: Run, key: str) -> str:
+    value = run.config.get(key)
+    if isinstance(value, dict) and "sha256" in value:  # Code is the same wherever its file lies.
+        return f"{value.get('function')} {str(value['sha256'])[:6]}"
+    return describe(value)
+
+
+def _label_by_path(runs: list[Run]) -> None:
+    """The path, less its seed: seed3, or the 3 of RL Baselines3 Zoo's CartPole-v1_3."""
+    for run, name in zip(runs, short_names(runs) if runs else [], strict=True):
+        env_id = re.escape(run.config.get("env_id", "").replace("/", "-") or "\0")
+        stem = re.sub(rf"(?i)[-_ ]?(seed[-_= ]?\d+|{env_id}(_\d+)?|\.csv$)", "", name)
+        run.label = stem.strip("/-_ ") or "run"

@@ -1,0 +1,151 @@
+"""One agent playing one game at a time, with all that a viewer might want to see of it."""
+
+import contextlib
+import itertools
+import os
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Discrete
+
+from agents import extras
+from agents.agent import Agent
+from agents.training.evaluation import MOST_STEPS
+from envs.atari_env import AtariEnv
+
+ATARI_FRAME_RATE = 60
+
+ACTION_NAMES = {
+    "Acrobot": "NEGATIVE NONE POSITIVE",
+    "Blackjack": "STICK HIT",
+    "CartPole": "LEFT RIGHT",
+    "CliffWalking": "UP RIGHT DOWN LEFT",
+    "FrozenLake": "LEFT DOWN RIGHT UP",
+    "LunarLander": "NOOP LEFT MAIN RIGHT",
+    "MountainCar": "LEFT NONE RIGHT",
+    "Taxi": "SOUTH NORTH EAST WEST PICKUP DROPOFF",
+}
+"""For Gymnasium's environments, which name theirs only in their documentation."""
+
+
+class Moment(NamedTuple):
+    """One step: what the agent saw and thought, what it did, and what came of it."""
+
+    observation: Any
+    q_values: np.ndarray | None
+    action: Any
+    """With discrete actions, an index from 0."""
+    reward: float
+    """As the agent learns from it: clipped, if that is the protocol."""
+    terminated: bool
+    """As for learning too, so perhaps only a life was lost."""
+    is_last: bool
+    score: float
+    screens: list[np.ndarray]
+    """Each picture in RGB that the step showed, if the game is filmed."""
+
+
+class Player:
+    """It has its own env and its own chance, so it changes nothing in the agent."""
+
+    def __init__(self, agent: Agent, seed: int, filmed: bool = False) -> None:
+        self.agent, self.filmed = agent, filmed
+        self.rng = np.random.default_rng(seed)
+        self.env = _make_drawable(agent) if filmed else agent.task.make()
+        is_atari = isinstance(self.env, AtariEnv)
+        self.frame_rate = ATARI_FRAME_RATE if is_atari else self.env.metadata.get("render_fps", 30)
+        self.action_names = action_names(self.env)
+        spec = self.env.spec
+        self.most_steps = None if is_atari or (spec and spec.max_episode_steps) else MOST_STEPS
+
+    def game(self) -> Iterator[Moment]:
+        """A whole game, with the chance of a random action that evaluation has."""
+        agent, env, space = self.agent, self.env, self.agent.task.action_space
+        observation, _ = env.reset(seed=int(self.rng.integers(2**31)))
+        screens: list[np.ndarray] = []
+        if self.filmed and isinstance(env, AtariEnv):
+            env.game.ale = _FilmedEmulator(env.game.ale, screens)  # type: ignore[assignment]
+        elif self.filmed:
+            screens.append(self._screen(observation))
+        first_action = int(space.start) if isinstance(space, Discrete) else 0
+        score = 0.0
+        for steps in itertools.count(1):
+            q_values = agent.q_values(observation) if hasattr(agent, "q_values") else None
+            action = self._choose(observation)
+            following, reward, terminated, truncated, info = env.step(action)
+            if isinstance(env, AtariEnv):
+                score, is_last = float(info["score"]), env.game.over
+            else:
+                score += float(reward)
+                is_last = terminated or truncated or steps == self.most_steps
+                screens += [self._screen(following)] if self.filmed else []
+            outcome = float(reward), bool(terminated), bool(is_last), score
+            yield Moment(observation, q_values, action - first_action, *outcome, screens.copy())
+            if is_last:
+                return
+            observation = following
+            screens.clear()
+
+    def close(self) -> None:
+        self.env.close()
+
+    def _choose(self, observation: Any) -> Any:
+        space, epsilon = self.agent.task.action_space, getattr(self.agent.config, "eval_epsilon", 0)
+        if isinstance(space, Discrete) and self.rng.random() < epsilon:
+            return int(space.start + self.rng.integers(space.n))
+        return self.agent.predict(observation)
+
+    def _screen(self, observation: Any) -> np.ndarray:
+        if self.env.render_mode != "rgb_array":
+            image = np.atleast_3d(np.asarray(observation, np.uint8))
+            return image.copy() if image.shape[-1] == 3 else image[..., [-1] * 3]
+        try:
+            return np.array(self.env.render())
+        except gymnasium.error.DependencyNotInstalled:
+            raise extras.missing("video", f"drawing {self.agent.task.name}") from None
+
+
+def action_names(env: gymnasium.Env) -> list[str]:
+    if not isinstance(env.action_space, Discrete):
+        return []
+    count, start = int(env.action_space.n), int(env.action_space.start)
+    names = ACTION_NAMES.get(env.spec.name if env.spec else "", "").split()
+    with contextlib.suppress(AttributeError):
+        names = list(env.get_wrapper_attr("get_action_meanings")())
+    return names if len(names) == count else [f"action {start + i}" for i in range(count)]
+
+
+def _make_drawable(agent: Agent) -> gymnasium.Env:
+    # Gymnasium's drawing starts all of pygame, which would greet us and look for a sound card.
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    task = agent.task
+    env = task.make()
+    if task.game or env.render_mode == "rgb_array":
+        return env
+    if task.name and "rgb_array" in env.metadata.get("render_modes", ()):
+        env.close()
+        return gymnasium.make(task.name, render_mode="rgb_array")
+    if task.has_images and len(task.frame_shape) <= 3:
+        return env
+    env.close()
+    raise ValueError(
+        'this environment draws no pictures. Give it the render mode "rgb_array" to see it.'
+    )
+
+
+class _FilmedEmulator:
+    """Keeps the screen of every frame, also of those that the agent skips."""
+
+    def __init__(self, ale: Any, screens: list[np.ndarray]) -> None:
+        self.ale, self.screens = ale, screens
+
+    def act(self, action: Any) -> int:
+        reward = self.ale.act(action)
+        self.screens.append(self.ale.getScreenRGB())
+        return reward
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.ale, name)
