@@ -1,30 +1,64 @@
-"""Timing of several contenders at once."""
+"""Timing of several contenders at once, and the rows in which every benchmark reports."""
 
+import importlib.util
+import json
 import statistics
 import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-WARM_UP_CALLS = 10
+OURS = "nnet-gpu"
+WARM_UP_CALLS = 3
+"""Enough for a captured function to be recorded and proven."""
+
 ROUNDS = 7
+ROUND_SECONDS = 0.3
 
 
 class Contender(NamedTuple):
     step: Callable[[], object]
-    wait: Callable[[], object]
+    wait: Callable[[], object] = lambda: None
     """Returns when all the steps so far are done."""
     memory: object = None
     """What owns the arrays, where `step` is a graph that holds only their addresses."""
 
 
-def median_microseconds(contenders: dict[str, Contender], calls: int) -> dict[str, float]:
-    """They take turns, so that a machine whose speed drifts is equally kind to all."""
-    rounds: dict[str, list[float]] = {name: [] for name in contenders}
-    for count in [WARM_UP_CALLS] + [calls] * ROUNDS:
+def median_seconds(contenders: dict[str, Contender], rounds: int = ROUNDS) -> dict[str, float]:
+    """Of one step. They take turns, so that a machine whose speed drifts is equally kind to all."""
+    calls = {name: _warm_up(contender) for name, contender in contenders.items()}
+    times: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(rounds):
         for name, contender in contenders.items():
-            start = time.perf_counter()
-            for _ in range(count):
-                contender.step()
-            contender.wait()
-            rounds[name].append((time.perf_counter() - start) / count * 1e6)
-    return {name: statistics.median(times[1:]) for name, times in rounds.items()}
+            time.sleep(0.1)  # Until the last one's idle threads have stopped spinning.
+            times[name].append(_seconds(contender, calls[name]))
+    return {name: statistics.median(each) for name, each in times.items()}
+
+
+def _warm_up(contender: Contender) -> int:
+    """Returns the number of steps that fill a round."""
+    _seconds(contender, WARM_UP_CALLS - 1)
+    return min(max(round(ROUND_SECONDS / _seconds(contender, 2)), 1), 1000)
+
+
+def _seconds(contender: Contender, calls: int) -> float:
+    start = time.perf_counter()
+    for _ in range(calls):
+        contender.step()
+    contender.wait()
+    return (time.perf_counter() - start) / calls
+
+
+def report(work: str, unit: str, values: dict[str, float]) -> None:
+    """One line of JSON. Ours is the first of the values, and the rest are compared with it."""
+    print(json.dumps({"work": work, "unit": unit, "values": values}), flush=True)
+
+
+def installed(*modules: str) -> bool:
+    missing = [name for name in modules if importlib.util.find_spec(name) is None]
+    if missing:
+        skip(f"{missing[0]} is not installed")
+    return not missing
+
+
+def skip(reason: str) -> None:
+    print(json.dumps({"skipped": reason}), flush=True)

@@ -1,0 +1,60 @@
+"""What should stay small: the time to the first update, and a step's cost in a larger run."""
+
+import argparse
+import contextlib
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import agents
+import nnet_gpu as nn
+from benchmarks.timing import OURS, Contender, median_seconds, report
+from nnet_gpu import device
+
+USUAL, TURN = 20_000, 400
+"""Steps in the smaller buffer and run, and in one contender's turn."""
+
+
+def seconds_to_train_once(place: str) -> float:
+    """The whole command, to its exit, with the least prefill and one round of updates."""
+    envs = 4 if place == "cpu" else 64
+    flags = f"--agent ddqn --device {place} --learning-starts {6 * envs} -n {7 * envs}"
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, str(Path(__file__).parents[1] / "train_atari.py")]
+        command += [*flags.split(), "--eval-episodes", "0", "--run-dir", f"{folder}/run"]
+        start = time.perf_counter()
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        return time.perf_counter() - start
+
+
+def after_a_run_of(steps: int, closing: contextlib.ExitStack) -> Contender:
+    """CartPole, since the cheaper a step, the plainer any growth. The buffer is full."""
+    sizes = {"buffer_size": steps, "learning_starts": steps, "num_envs": 8}
+    agent = closing.enter_context(agents.DQN("CartPole-v1", epsilon_steps=0, **sizes))
+    agent.learn(steps)
+    return Contender(lambda: agent.learn(TURN))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda"])
+    nn.set_device(parser.parse_args().device)
+    # The first run fills the caches of compiled code.
+    _, *runs = (seconds_to_train_once(device.current().name) for _ in range(4))
+    report("From the command to the first update, and out", "s", {OURS: statistics.median(runs)})
+    with contextlib.ExitStack() as closing:
+        seconds = median_seconds(
+            {
+                OURS: after_a_run_of(10 * USUAL, closing),
+                "ourselves, at a tenth of both": after_a_run_of(USUAL, closing),
+            }
+        )
+    work = f"Learning CartPole, 8 envs, after filling a buffer of {10 * USUAL:,}"
+    report(work, "steps/s", {name: TURN / each for name, each in seconds.items()})
+
+
+if __name__ == "__main__":
+    main()

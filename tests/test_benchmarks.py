@@ -1,0 +1,60 @@
+"""The peers do the work that we do, and the table says what was measured."""
+
+import numpy as np
+import pytest
+import torch
+
+import nnet_gpu as nn
+from benchmarks import table
+from benchmarks.__main__ import run_within
+from benchmarks.jobs import ROOT, Job
+from benchmarks.networks import TORSOS, q_values
+from benchmarks.pytorch_update import PyTorch, convert
+from benchmarks.update_step import our_agent
+
+
+def pytorch_q(torso, weights, images):
+    images, *weights = (convert(x, "cpu", torch.channels_last) for x in (images, *weights))
+    return q_values(PyTorch(), torso, weights, images)
+
+
+def jax_q(torso, weights, images):
+    peer = pytest.importorskip("benchmarks.jax_update", reason="JAX is in the bench extra")
+    return q_values(peer.Jax(), torso, list(map(peer.convert, weights)), images)
+
+
+@pytest.mark.parametrize("peer_q", [pytorch_q, jax_q])
+@pytest.mark.parametrize("network", TORSOS)
+def test_a_peers_network_is_ours(network, peer_q):
+    ours = our_agent(network).online
+    images = np.random.default_rng(0).random((2, 84, 84, 4), np.float32)
+    theirs = peer_q(TORSOS[network], [nn.to_numpy(p) for p in ours.parameters()], images)
+    np.testing.assert_allclose(theirs, nn.to_numpy(ours(images)), rtol=1e-3, atol=1e-4)
+
+
+def test_above_one_means_that_we_are_faster_in_either_unit(tmp_path):
+    rows = [
+        {"work": "Update", "unit": "ms", "values": {"nnet-gpu": 2, "A": 6, "B": 1}},
+        {"work": "Learn", "unit": "steps/s", "values": {"nnet-gpu": 1200, "A": 600}},
+        *[{"skipped": "jax is not installed"}] * 2,
+    ]
+    page = tmp_path / "speed.md"
+    page.write_text((ROOT / "docs" / "speed.md").read_text(encoding="utf-8"), encoding="utf-8")
+    table.rewrite(page, "cpu", "Kept.")
+    table.rewrite(page, "gpu", table.markdown(rows, r"On C:\1."))
+    text = page.read_text(encoding="utf-8")
+    assert "<!-- cpu -->\nKept.\n<!-- end -->" in text
+    assert (
+        "| Update | 2.0 ms | A | 6.0 ms | 3.00 |\n| | | B | 1.0 ms | 0.50 |\n"
+        "| Learn | 1,200 steps/s | A | 600 steps/s | 2.00 |\n\n"
+        "Left out: jax is not installed.\n<!-- end -->"
+    ) in text
+
+
+def test_a_job_that_hangs_is_stopped_and_the_next_one_runs(tmp_path, monkeypatch):
+    (tmp_path / "hangs.py").write_text("import time; time.sleep(600)")
+    (tmp_path / "reports.py").write_text("""print('noise\\n{"work": "w"}')""")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    passed, rows = run_within([Job("hangs", 0.5), Job("reports", 60)], 100)
+    assert not passed
+    assert rows == [{"skipped": "`hangs` was stopped after 0.5 s"}, {"work": "w"}]
