@@ -1,6 +1,6 @@
 """Measure us and our peers on the same work, and rewrite this device's table in docs/speed.md.
 
-On a GPU it first runs the tests that need one. It takes at most 6 minutes on the CPU and 8 on a GPU.
+On a GPU it first runs the tests that need one. It ends within 6 minutes, or 8 on a GPU.
 """
 
 import argparse
@@ -45,7 +45,8 @@ def gpu_jobs() -> list[Job]:
 
 def run_within(jobs: list[Job], seconds: float) -> tuple[bool, list[dict]]:
     """Each job has its own limit, and gets less if the whole is running out."""
-    end, passed, rows = time.monotonic() + seconds, True, []
+    end, passed = time.monotonic() + seconds, True
+    rows: list[dict] = []
     for job in jobs:
         left = int(end - time.monotonic())
         if left > 0:

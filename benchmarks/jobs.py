@@ -37,7 +37,7 @@ class Job(NamedTuple):
         rows = [json.loads(line) for line in lines if line.startswith(('{"work"', '{"skipped"'))]
         if process.returncode:
             rows.append({"skipped": f"`{self.command}` {fault}"})
-        for line in lines[-40:] + [fault] if process.returncode else lines[-1:]:
+        for line in [*lines[-40:], fault] if process.returncode else lines[-1:]:
             print(f"    {line}")
         print(f"    {time.monotonic() - start:.0f} s", flush=True)
         return not process.returncode, rows
@@ -45,7 +45,8 @@ class Job(NamedTuple):
 
 def _stop(process: subprocess.Popen) -> None:
     if process.poll() is None:
-        for each in [*psutil.Process(process.pid).children(recursive=True), process]:
+        parent = psutil.Process(process.pid)
+        for each in [*parent.children(recursive=True), parent]:
             with contextlib.suppress(psutil.NoSuchProcess):
                 each.kill()
         process.wait()

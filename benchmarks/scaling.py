@@ -7,10 +7,11 @@ import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
+from typing import Any
 
 import agents
 import nnet_gpu as nn
+from benchmarks.jobs import ROOT
 from benchmarks.timing import OURS, Contender, median_seconds, report
 from nnet_gpu import device
 
@@ -23,7 +24,7 @@ def seconds_to_train_once(place: str) -> float:
     envs = 4 if place == "cpu" else 64
     flags = f"--agent ddqn --device {place} --learning-starts {6 * envs} -n {7 * envs}"
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, str(Path(__file__).parents[1] / "train_atari.py")]
+        command = [sys.executable, str(ROOT / "train_atari.py")]
         command += [*flags.split(), "--eval-episodes", "0", "--run-dir", f"{folder}/run"]
         start = time.perf_counter()
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
@@ -32,7 +33,7 @@ def seconds_to_train_once(place: str) -> float:
 
 def after_a_run_of(steps: int, closing: contextlib.ExitStack) -> Contender:
     """CartPole, since the cheaper a step, the plainer any growth. The buffer is full."""
-    sizes = {"buffer_size": steps, "learning_starts": steps, "num_envs": 8}
+    sizes: dict[str, Any] = {"buffer_size": steps, "learning_starts": steps, "num_envs": 8}
     agent = closing.enter_context(agents.DQN("CartPole-v1", epsilon_steps=0, **sizes))
     agent.learn(steps)
     return Contender(lambda: agent.learn(TURN))

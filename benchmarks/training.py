@@ -17,7 +17,13 @@ from benchmarks.timing import OURS, Contender, installed, median_seconds, report
 from nnet_gpu import device
 
 SB3, EPSILON = "Stable-Baselines3", 0.01
-SHARED = {"n_step": 1, "buffer_size": 20_000, "learning_starts": 256, "epsilon_steps": 0}
+SHARED: dict[str, Any] = {
+    "epsilon_end": EPSILON,
+    "n_step": 1,
+    "buffer_size": 20_000,
+    "learning_starts": 256,
+    "epsilon_steps": 0,
+}
 
 
 def sb3_dqn(agent: agents.DQN, steps: int, closing: contextlib.ExitStack) -> Contender:
@@ -34,7 +40,7 @@ def sb3_dqn(agent: agents.DQN, steps: int, closing: contextlib.ExitStack) -> Con
         games = env_util.make_atari_env(name, config.num_envs, 0, vec_env_cls=vector)
         env: Any = vec_env.VecFrameStack(games, 4)
     else:
-        env, policy["net_arch"] = env_util.make_vec_env(agent.task.name, seed=0), [128, 128]
+        env, policy["net_arch"] = env_util.make_vec_env("CartPole-v1", seed=0), [128, 128]
     closing.callback(env.close)
     torch.set_num_threads(cores() if agent.task.game else 1)
     torch.backends.cudnn.benchmark = torch.backends.cuda.matmul.allow_tf32 = True
@@ -78,11 +84,11 @@ def main() -> None:
     parser.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda"])
     warnings.simplefilter("error", nn.CaptureWarning)
     nn.set_device(parser.parse_args().device)
-    gpu, shared = device.current().is_gpu, SHARED | {"epsilon_end": EPSILON}
+    gpu = device.current().is_gpu
     if not gpu:
-        compare("Learning CartPole", agents.DQN("CartPole-v1", **shared), steps=500)
+        compare("Learning CartPole", agents.DQN("CartPole-v1", **SHARED), steps=500)
     for envs in (16, 64) if gpu else (4,):
-        agent = agents.DQN("pong", preset="fast", num_envs=envs, **shared)
+        agent = agents.DQN("pong", preset="fast", num_envs=envs, **SHARED)
         work = f"Learning Pong, nature network, {envs} envs"
         compare(work, agent, steps=envs * (32 if gpu else 12), with_sb3=envs <= 16)
 

@@ -17,12 +17,16 @@ import numpy as np
 import agents
 import nnet_gpu as nn
 from agents.agent import cores
+from benchmarks.jobs import ROOT
 from benchmarks.networks import ACTIONS, STORED, TORSOS
 from benchmarks.timing import OURS, ROUNDS, Contender, installed, median_seconds, report, skip
-from examples import impala, layer_from_ops
 from nnet_gpu import device
 
-MODELS = {"nature": None, "impala": impala.build, "custom": layer_from_ops.build}
+MODELS = {
+    "nature": None,
+    "impala": f"{ROOT}/examples/impala.py:build",
+    "custom": f"{ROOT}/examples/layer_from_ops.py:build",
+}
 PEERS = {
     "eager": "PyTorch eager, channels last",
     "eager-nchw": "PyTorch eager",
