@@ -6,18 +6,18 @@ from collections.abc import Callable
 import numpy as np
 
 import nnet_gpu as nn
+from agents.errors import DivergedError
 from agents.exploration import epsilon_greedy
 from envs.task import Task
 from nnet_gpu import device
+from nnet_gpu.stateful import Stateful
 from replay.frames import FrameStore
 
 
-class DivergedError(ArithmeticError):
-    """The network's outputs are no longer numbers."""
-
-
-class Actor:
+class Actor(Stateful):
     """Only each step's newest frames go to the device. The stacks are put together there."""
+
+    state_attributes = ("recent",)
 
     def __init__(
         self,
@@ -47,8 +47,5 @@ class Actor:
     def _q_values(self) -> np.ndarray:
         q = nn.to_numpy(self._q_of_slots(self.recent.slots(self.recent.stacks)))
         if not np.isfinite(q).all():
-            raise DivergedError(
-                "the Q-values are NaN or infinite. Lower --learning-rate, set --max-grad-norm, "
-                "or check that the environment's observations and rewards are finite."
-            )
+            raise DivergedError("the Q-values")
         return q

@@ -6,19 +6,24 @@ import dataclasses
 import enum
 import functools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import threadpoolctl
 
-from agents import settings
+from agents import model_file, settings
 from agents.config import AgentConfig
+from agents.custom_model import CustomModel
+from agents.errors import DivergedError
 from agents.training import evaluation, loop
-from agents.training.callbacks import Callback
+from agents.training.callbacks import Callback, Callbacks, Metrics
+from agents.training.stopwatch import Stopwatch
 from envs.task import Task
-from envs.vector import VectorEnv
-from nnet_gpu import device, random, state
+from envs.vector import NotRepeatable, VectorEnv
+from nnet_gpu import Module, device, random, state, to_numpy
+from nnet_gpu.stateful import get_attributes, set_attributes
 
 
 class Stream(enum.IntEnum):
@@ -35,6 +40,20 @@ class Stream(enum.IntEnum):
 class Agent(abc.ABC):
     name: ClassVar[str]
     """As on the command line and in saved files."""
+    config_type: ClassVar[type[AgentConfig]]
+    custom_model: CustomModel | None = None
+
+    # What a checkpoint keeps beside the model.
+    learner_attributes: ClassVar[tuple[str, ...]] = (
+        "_generator",
+        "_origin",
+        "recent_returns",
+        "stopwatch",
+    )
+    memory_attributes: ClassVar[tuple[str, ...]] = ()
+    """Past experience, which can be gathered again if it is lost."""
+    episode_attributes: ClassVar[tuple[str, ...]] = ()
+    """What belongs to the episodes in progress, and `_begin` makes anew."""
 
     def __init__(self, task: Task, config: AgentConfig, place: device.Device) -> None:
         self.task, self.device = task, place
@@ -47,8 +66,13 @@ class Agent(abc.ABC):
         )
         with device.using(place):
             self._generator = random.Generator(self._seed_for(Stream.NETWORKS))
-        self.steps = 0
+        self.steps = self.updates = 0
+        self.recent_returns: list[float] = []
+        """Of the last 20 training games."""
+        self.stopwatch = Stopwatch()
         self._goal = 0
+        self._origin: dict[str, Any] = {}
+        self._callbacks = Callbacks()
         self._envs: VectorEnv | None = None
 
     def learn(self, steps: int | None = None, callbacks: Iterable[Callback] = ()) -> Self:
@@ -58,15 +82,18 @@ class Agent(abc.ABC):
         for, so two calls end exactly where one longer call would.
         """
         asked = settings.read(AgentConfig, {"total_timesteps": steps})
-        self._goal += asked.get("total_timesteps", self.config.total_timesteps)
-        with self._computing():
-            try:
-                loop.train(self, self._envs or self._start_envs(), self._goal, list(callbacks))
-            except BaseException:
-                self._goal = self.steps
-                self.close()  # A step may be half done. The next call starts new episodes.
-                raise
+        more = asked.get("total_timesteps", self.config.total_timesteps)
+        self._learn_until(self._goal + more, Callbacks(callbacks))
         return self
+
+    def stop(self) -> None:
+        """For a callback: end `learn` when this step is over."""
+        self._goal = self.steps
+
+    @property
+    def is_done(self) -> bool:
+        """Whether `learn` has no more steps to take."""
+        return self.steps >= self._goal
 
     def evaluate(self, episodes: int = 10, seed: int | None = None) -> list[float]:
         """The unclipped return of each of `episodes` whole games. It changes nothing in the agent.
@@ -75,21 +102,24 @@ class Agent(abc.ABC):
         """
         if episodes < 0:
             raise ValueError(f"episodes must be 0 or more, not {episodes}.")
-        if not episodes:
-            return []
-        seed = self.config.seed if seed is None else seed
-        count = min(episodes, evaluation.MOST_ENVS)
-        envs = self.task.start(
-            count, (seed, Stream.EVALUATION_ENVS), self.config.workers, evaluation.MOST_STEPS
-        )
-        with (
-            self._computing(),
-            contextlib.closing(envs),
-            random.drawing_from(random.Generator(seed)),
-        ):
-            rng = np.random.default_rng((seed, Stream.EVALUATION))
-            policy = self._evaluation_policy(rng, envs.receive()["frame"])
-            return evaluation.play(envs, count, policy, episodes)
+        return self._evaluate(episodes, self.config.seed if seed is None else seed, lambda: False)
+
+    def init_from(self, path: str | os.PathLike[str], allow_other_env: bool = False) -> Self:
+        """Take the weights of a saved model or a run folder, and nothing else of it."""
+        file, values = model_file.read(path)
+        is_same_env = values["env"] == self.task.name
+        if not is_same_env and not allow_other_env:
+            theirs, ours = (
+                name or "an env of your own" for name in (values["env"], self.task.name)
+            )
+            raise ValueError(
+                f"{file} was trained on {theirs}, not on {ours}. To start from it all the same, "
+                "add --allow-other-env."
+            )
+        with self._computing(), state.reading(file):
+            self._take_weights(file, values, is_same_env)
+        self._origin = {"init_from": str(file.resolve()), "allow_other_env": allow_other_env}
+        return self
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write all that is needed to play. `agents.load` reads it."""
@@ -102,10 +132,13 @@ class Agent(abc.ABC):
             "env": self.task.name,
             "config": dataclasses.asdict(self.config),
             "steps": self.steps,
+            "updates": self.updates,
+            "custom_model": self.custom_model and self.custom_model.describe(),
         }
 
     def set_state(self, values: state.State) -> None:
-        self.steps = self._goal = values["steps"]
+        self.steps = self._goal = int(values["steps"])
+        self.updates = int(values["updates"])
 
     def close(self) -> None:
         """End the emulators' processes now, rather than when the agent is collected."""
@@ -119,6 +152,74 @@ class Agent(abc.ABC):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _learn_until(self, goal: int, callbacks: Callbacks) -> None:
+        self._goal, self._callbacks = goal, callbacks
+        try:
+            with self._computing():
+                envs = self._envs or self._start_envs()
+                with callbacks.started(self):
+                    loop.train(self, envs, callbacks)
+        except BaseException as error:
+            if isinstance(error, DivergedError):
+                error.step = self.steps
+            self.stop()
+            self.close()  # A step may be half done. The next call starts new episodes.
+            raise
+        finally:
+            self._callbacks = Callbacks()
+
+    def _evaluate(self, episodes: int, seed: int, give_up: Callable[[], bool]) -> list[float]:
+        if not episodes or give_up():
+            return []
+        count = min(episodes, evaluation.MOST_ENVS)
+        envs = self.task.start(
+            count, (seed, Stream.EVALUATION_ENVS), self.config.workers, evaluation.MOST_STEPS
+        )
+        with (
+            self._computing(),
+            contextlib.closing(envs),
+            random.drawing_from(random.Generator(seed)),
+        ):
+            rng = np.random.default_rng((seed, Stream.EVALUATION))
+            policy = self._evaluation_policy(rng, envs.receive()["frame"])
+            return evaluation.play(envs, count, policy, episodes, give_up)
+
+    def _get_training_state(self) -> state.State:
+        """All that the rest of training depends on. It is whole only between two steps."""
+        self._require_finite_weights()
+        with self._computing():
+            return {
+                "model": self.get_state(),
+                "learner": get_attributes(self, self.learner_attributes),
+                "memory": get_attributes(self, self.memory_attributes),
+                "episodes": self._envs and get_attributes(self, self.episode_attributes),
+                "envs": self._envs and self._envs.get_state(),
+            }
+
+    def _set_training_state(self, values: state.State, with_experience: bool) -> list[str]:
+        """For a new agent. Returns what could not be restored."""
+        with self._computing():
+            self.set_state(values["model"])
+            set_attributes(self, self.learner_attributes, values["learner"])
+            self._prepare()
+            if not with_experience:
+                return ["the stored experience was damaged, and is gathered again"]
+            losses = []
+            if values["envs"]:
+                try:
+                    self._start_envs().set_state(values["envs"])
+                    set_attributes(self, self.episode_attributes, values["episodes"])
+                except NotRepeatable as error:
+                    self.close()
+                    losses.append(f"{error}, so fresh episodes began")
+            set_attributes(self, self.memory_attributes, values["memory"])
+            return losses
+
+    def _require_finite_weights(self) -> None:
+        networks = [part for part in vars(self).values() if isinstance(part, Module)]
+        if not all(np.isfinite(to_numpy(p)).all() for each in networks for p in each.parameters()):
+            raise DivergedError("the weights")
+
     def _seed_for(self, stream: Stream) -> int:
         return int(np.random.SeedSequence((self.config.seed, stream)).generate_state(1)[0])
 
@@ -127,7 +228,7 @@ class Agent(abc.ABC):
         with (
             device.using(self.device),
             random.drawing_from(self._generator),
-            _blas().limit(limits=self.config.threads),
+            blas().limit(limits=self.config.threads),
         ):
             yield
 
@@ -147,6 +248,9 @@ class Agent(abc.ABC):
         """A way to play on from these first frames that shares nothing with training."""
 
     @abc.abstractmethod
+    def _take_weights(self, file: Path, values: state.State, is_same_env: bool) -> None: ...
+
+    @abc.abstractmethod
     def _prepare(self) -> None:
         """Claim the memory that training needs, before any process starts."""
 
@@ -160,8 +264,8 @@ class Agent(abc.ABC):
     def _act(self) -> np.ndarray: ...
 
     @abc.abstractmethod
-    def _improve(self) -> None:
-        """Make the updates that are due, while the envs take their step."""
+    def _improve(self) -> Iterator[Metrics]:
+        """Make the updates that are due, while the envs take their step. Yield after each."""
 
     @abc.abstractmethod
     def _observe(self, step: np.ndarray) -> None: ...
@@ -172,5 +276,5 @@ def cores() -> int:
 
 
 @functools.cache
-def _blas() -> threadpoolctl.ThreadpoolController:
+def blas() -> threadpoolctl.ThreadpoolController:
     return threadpoolctl.ThreadpoolController().select(user_api="blas")

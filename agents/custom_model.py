@@ -42,6 +42,11 @@ class CustomModel:
         file = self.file and str(self.file)
         return {"file": file, "function": self.function, "sha256": self.sha256}
 
+    def differs_from(self, described: dict[str, Any]) -> bool:
+        """Code that had no file cannot be told from any other."""
+        then = described["sha256"], described["function"]
+        return bool(described["sha256"]) and then != (self.sha256, self.function)
+
     def build(self, shape: Shape) -> nn.Module:
         try:
             self._build = self._build or self._import()

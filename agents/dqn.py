@@ -1,5 +1,7 @@
 """Deep Q-learning (Mnih et al., 2015)."""
 
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -14,6 +16,7 @@ from agents.custom_model import CustomModel, ModelSource
 from agents.exploration import EpsilonSchedule
 from agents.network_builder import NetworkBuilder
 from agents.q_function import QFunction
+from agents.training.callbacks import Metrics
 from agents.training.evaluation import Policy
 from agents.training.loop import crossings
 from agents.update_rules import move_towards, td_targets, value_of
@@ -35,6 +38,13 @@ class DQN(Agent):
 
     name = "dqn"
     config: DQNConfig
+    config_type = DQNConfig
+    learner_attributes = (
+        *Agent.learner_attributes,
+        *("target", "optimizer", "_rng", "_keeps_background"),
+    )
+    memory_attributes = ("replay", "_prefill_left")
+    episode_attributes = ("_actor",)
 
     def __init__(
         self,
@@ -59,7 +69,7 @@ class DQN(Agent):
         self._needs_check = check and model is not None
         self._schedule = _epsilon_schedule(config)
         self._rng = np.random.default_rng(self._seed_for(Stream.EXPLORATION))
-        self.updates = 0
+        self._keeps_background = False
         self._prefill_left = config.learning_starts
         self._replay: Replay | None = None
         self.replay_layout = Layout(
@@ -92,7 +102,7 @@ class DQN(Agent):
             return td_targets(batch.returns, batch.discounts, next_values)
 
     @nn.capture
-    def _update(self, sent: Draw | None) -> nn.Tensor:
+    def _update(self, sent: Draw | None) -> Metrics:
         config = self.config
         batch = self.replay.sample(self._q.scaling, sent)
         targets = streams.fork(self._targets, batch)
@@ -104,7 +114,7 @@ class DQN(Agent):
                 q, streams.join(targets), config.max_td_error, config.loss_reduction
             )
         self.optimizer.minimize(loss)
-        return loss
+        return {"td_loss": loss, "q_values": q}
 
     @nn.capture
     def _sync_target(self) -> None:
@@ -115,16 +125,15 @@ class DQN(Agent):
     def _act(self) -> np.ndarray:
         return self._actor.act(self.epsilon if self.updates or self._prefill_left <= 0 else 1.0)
 
-    def _improve(self) -> None:
+    def _improve(self) -> Iterator[Metrics]:
         config = self.config
         if self._prefill_left > 0 or not len(self.replay):
             return
-        if not self.updates and config.input_scaling == "background":
+        if config.input_scaling == "background" and not (self.updates or self._keeps_background):
             self._background.assign(self.replay.median_frame())
         before, after = self.steps, self.steps + config.num_envs
         for _ in range(crossings(before, after, config.train_frequency) * config.gradient_steps):
-            self._update(self.replay.send_ahead())
-            self.updates += 1
+            yield self._update(self.replay.send_ahead()) | {"grad_norm": self.optimizer.grad_norm}
         for _ in range(crossings(before, after, config.target_sync)):
             self._sync_target()
 
@@ -188,8 +197,6 @@ class DQN(Agent):
 
     def get_state(self) -> state.State:
         return super().get_state() | {
-            "custom_model": self.custom_model and self.custom_model.describe(),
-            "updates": self.updates,
             "network": self.online.get_state(),
             "background": nn.to_numpy(self._background),
         }
@@ -200,7 +207,19 @@ class DQN(Agent):
             self.target.set_state(values["network"])
             self._background.assign(values["background"])
         super().set_state(values)
-        self.updates = values["updates"]
+
+    def _take_weights(self, file: Path, values: state.State, is_same_env: bool) -> None:
+        if (actions := len(values["network"]["head.bias"])) != self._actions:
+            raise ValueError(
+                f"{file} chooses among {actions} actions, and this env has {self._actions}. "
+                "Use a model of a game with as many, or --actions full for both."
+            )
+        self.online.set_state(values["network"])
+        self.target.set_state(values["network"])
+        # The weights expect the background that they were trained on, but another game has its own.
+        if is_same_env and values["background"].any() and self.config.input_scaling == "background":
+            self._background.assign(values["background"])
+            self._keeps_background = True
 
     def _evaluation_policy(self, rng: np.random.Generator, frames: np.ndarray) -> Policy:
         actor = Actor(self.task, self._q, self._actions, frames, rng)

@@ -4,15 +4,17 @@ import os
 from pathlib import Path
 from typing import Any
 
+from agents import model_file
 from agents.custom_model import CustomModel, ModelSource
 from agents.double_dqn import DoubleDQN
 from agents.dqn import DQN
+from agents.settings import defaults
+from envs import names
 from envs.task import EnvSource
 from nnet_gpu import state
 
 AGENTS: dict[str, type[DQN]] = {agent.name: agent for agent in (DQN, DoubleDQN)}
 
-MODEL_FILE = "model.safetensors"
 MACHINE_SETTINGS = ("device", "workers", "replay_on")
 
 
@@ -31,23 +33,28 @@ def load(
     """
     if "preset" in settings:
         raise ValueError("a saved agent has all its settings already. Override them one by one.")
-    path = Path(path).expanduser()
-    path = path / MODEL_FILE if path.is_dir() else path
-    values = state.load(path, kind="agent")
-    if values["agent"] not in AGENTS:
-        raise state.StateError(
-            f"{path} holds a {values['agent']} agent, and this release has {', '.join(AGENTS)}. "
-            "Upgrade nnet-gpu."
-        )
-    if env is None and (values["env"] is None or ":" in values["env"]):
+    path, values = model_file.read(path)
+    loaded_class = agent_class(values["agent"], path)
+    if env is None and names.is_code(values["env"]):
         original = repr(values["env"]) if values["env"] else "the function that made it"
         raise ValueError(f"{path} was trained on your own environment. Pass env={original}.")
     if values["custom_model"]:
         _require_same_code(path, values["custom_model"], model, allow_changed_code)
-    stored = {k: v for k, v in values["config"].items() if k not in MACHINE_SETTINGS}
-    agent = AGENTS[values["agent"]](env or values["env"], model=model, **stored | settings)
-    agent.set_state(values)
+    config = defaults(loaded_class.config_type) | values["config"]
+    stored = {k: v for k, v in config.items() if k not in MACHINE_SETTINGS}
+    agent = loaded_class(env or values["env"], model=model, **stored | settings)
+    with state.reading(path):
+        agent.set_state(values)
     return agent
+
+
+def agent_class(name: str, stored_in: Path) -> type[DQN]:
+    if name not in AGENTS:
+        raise state.StateError(
+            f"{stored_in} holds a {name} agent, and this release has {', '.join(AGENTS)}. "
+            "Upgrade nnet-gpu."
+        )
+    return AGENTS[name]
 
 
 def _require_same_code(
@@ -58,9 +65,7 @@ def _require_same_code(
             repr(f"{saved['file']}:{saved['function']}") if saved["file"] else saved["function"]
         )
         raise ValueError(f"{path} has a torso of your own. Pass model={original}.")
-    given = CustomModel(model)
-    same = (given.sha256, given.function) == (saved["sha256"], saved["function"])
-    if saved["sha256"] and not same and not allow_changed:
+    if not allow_changed and CustomModel(model).differs_from(saved):
         raise ValueError(
             f"{path} was trained with {saved['function']} of {saved['file']}, and this code "
             "differs. Use the code as it was, or pass allow_changed_code=True."

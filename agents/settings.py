@@ -5,7 +5,7 @@ import difflib
 import math
 import re
 import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal, InvalidOperation
 from typing import Any, Literal
 
@@ -43,11 +43,7 @@ def read(config_type: type, given: Mapping[str, Any]) -> dict[str, Any]:
 
     None means that a setting was not given.
     """
-    fields = {
-        name: field
-        for field in dataclasses.fields(config_type)
-        for name in (field.name, *field.metadata.get("also", ()))
-    }
+    fields = _fields_by_name(config_type)
     types = typing.get_type_hints(config_type)
     values = {}
     for name, value in given.items():
@@ -60,6 +56,35 @@ def read(config_type: type, given: Mapping[str, Any]) -> dict[str, Any]:
             except ValueError as error:
                 raise ValueError(f"{flag(field.name)} must be {error}, not {value!r}.") from None
     return values
+
+
+def defaults(config_type: type) -> dict[str, Any]:
+    """A setting's default is also how releases before that setting behaved."""
+    return {field.name: field.default for field in dataclasses.fields(config_type)}
+
+
+def read_each(config_types: Sequence[type], given: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """As `read`, for settings that belong to any of several dataclasses."""
+    known = [_fields_by_name(config_type) for config_type in config_types]
+    own_names = {name: field.name for fields in known for name, field in fields.items()}
+    seen: dict[str, str] = {}
+    for name in given:
+        if name not in own_names:
+            raise ValueError(f"there is no setting {name}.{suggest(name, own_names)}")
+        if (first := seen.setdefault(own_names[name], name)) != name:
+            raise ValueError(f"{first} and {name} are the same setting. Remove one.")
+    return [
+        read(config_type, {name: value for name, value in given.items() if name in fields})
+        for config_type, fields in zip(config_types, known, strict=True)
+    ]
+
+
+def _fields_by_name(config_type: type) -> dict[str, dataclasses.Field]:
+    return {
+        name: field
+        for field in dataclasses.fields(config_type)
+        for name in (field.name, *field.metadata.get("also", ()))
+    }
 
 
 def convert(value: Any, kind: Any) -> Any:
@@ -77,14 +102,19 @@ def convert(value: Any, kind: Any) -> Any:
         return whole_number(value)
     if kind is float:
         return float(_number(value, "a number such as 0.99 or 1e-4"))
+    if isinstance(value, list):
+        raise ValueError("one value")
     return str(value)
 
 
 def choose(value: Any, choices: Iterable[str]) -> str:
-    spelled = re.sub(r"[\s_]+", "-", str(value).strip().lower())
-    if spelled not in choices:
+    if spelled(value) not in choices:
         raise ValueError(f"one of {', '.join(choices)}")
-    return spelled
+    return spelled(value)
+
+
+def spelled(value: Any) -> str:
+    return re.sub(r"[\s_]+", "-", str(value).strip().lower())
 
 
 def whole_number(value: Any) -> int:

@@ -1,7 +1,7 @@
 """One emulator, played and shown under an `AtariProtocol`."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import ale_py
 import cv2
@@ -9,6 +9,8 @@ import numpy as np
 from ale_py import Action
 
 from envs.protocol import FRAME_SIZE, AtariProtocol
+
+COUNTERS = ("score", "frames", "steps", "lives")
 
 
 class Outcome(NamedTuple):
@@ -50,7 +52,7 @@ class Game:
     def restart(self) -> None:
         self._reset()
         for _ in range(self.rng.integers(self.protocol.noop_max + 1)):
-            self.score += self.ale.act(Action.NOOP)
+            self.score += self._act(Action.NOOP)
             if self.ale.game_over():
                 self._reset()
         self._hold_still()
@@ -81,8 +83,39 @@ class Game:
         brightest = cv2.max(self.shown[0], self.shown[1])
         return cv2.resize(brightest, (FRAME_SIZE, FRAME_SIZE), interpolation=cv2.INTER_AREA)
 
+    def get_state(self) -> dict[str, Any]:
+        """The console as the last reset left it, and the action of every frame since.
+
+        ALE can save a console in mid-game too, but that misses the screen, and a flag of the video
+        chip on which Q*bert and Tetris depend.
+        """
+        return {name: getattr(self, name) for name in COUNTERS} | {
+            "console": np.frombuffer(self.console_at_reset.serialize(), np.uint8),
+            "log": np.array(self.log, np.uint8),
+            "held": self.held.value,
+            "rng": self.rng.bit_generator.state,
+        }
+
+    def set_state(self, values: dict[str, Any], on_progress: Callable[[], Any]) -> None:
+        """For a new console. Playing a long game again takes a while."""
+        self.console_at_reset = ale_py.ALEState(bytes(values["console"]))
+        self.ale.restoreState(self.console_at_reset)
+        self.log = bytearray()
+        for frame, action in enumerate(bytes(values["log"])):
+            self._act(Action(action))
+            if frame % 1000 == 0:
+                on_progress()
+        vars(self).update({name: values[name] for name in COUNTERS})
+        self.held, self.over = Action(values["held"]), False
+        self.rng.bit_generator.state = values["rng"]
+
+    def _act(self, action: Action) -> int:
+        self.log.append(action.value)
+        return self.ale.act(action)
+
     def _reset(self) -> None:
         self.ale.reset_game()
+        self.console_at_reset, self.log = self.ale.cloneState(include_rng=True), bytearray()
         self.score, self.frames, self.held = 0, 0, Action.NOOP
 
     def _has_ended(self) -> bool:
@@ -98,7 +131,7 @@ class Game:
         for remaining in reversed(range(skip)):
             if not stickiness or self.rng.random() >= stickiness:
                 self.held = action
-            reward += self.ale.act(self.held)
+            reward += self._act(self.held)
             self.frames += 1
             if skip == 1 or (remaining and self._has_ended()):
                 self._hold_still()

@@ -16,6 +16,11 @@ def games() -> tuple[str, ...]:
     return tuple(game for game in ale_py.roms.get_all_rom_ids() if game not in TWO_PLAYER_GAMES)
 
 
+def is_code(name: str | None) -> bool:
+    """Whether making it runs the user's code: a module's, or with no name, a function's."""
+    return name is None or ":" in name
+
+
 def resolve(name: str) -> str:
     """One of `games()`, or else a Gymnasium id."""
     name = name.strip().removeprefix("ale_py:")

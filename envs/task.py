@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import hashlib
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -41,6 +43,7 @@ class Task:
             )
         with contextlib.closing(self.make()) as env:
             self.observation_space, self.action_space = env.observation_space, env.action_space
+            self._env_class = type(env.unwrapped)
         if not self.observation_space.is_np_flattenable:
             raise ValueError(
                 f"observations of {self.observation_space} have no fixed size. "
@@ -56,6 +59,15 @@ class Task:
         """The shape of one observation as a network gets it. An image always has channels."""
         stacked = self.stack > 1 or len(self.frame_shape) == 2
         return (*self.frame_shape, self.stack) if stacked else self.frame_shape
+
+    @functools.cached_property
+    def sha256(self) -> str | None:
+        """Of the class of an environment of the user's own, if its source can be found."""
+        try:
+            source = inspect.getsource(self._env_class) if names.is_code(self.name) else None
+        except (OSError, TypeError):
+            return None
+        return source and hashlib.sha256(source.encode()).hexdigest()
 
     def frames_of(self, observation: Any) -> np.ndarray:
         """An observation as its `stack` frames, oldest first."""

@@ -8,6 +8,10 @@ IDLE = -1
 """As an action: leave this environment as it is."""
 
 
+class NotRepeatable(RuntimeError):
+    """The episodes in a state cannot be played again to where they were."""
+
+
 def step_record(frame_shape: tuple[int, ...], frame_dtype: Any) -> np.dtype:
     """What one environment reports of one step.
 
@@ -43,6 +47,12 @@ class VectorEnv(Protocol):
 
         The first call needs no `send`, and gives the first frames.
         """
+
+    def get_state(self) -> dict[str, Any]:
+        """Where each episode stands, between a `receive` and the next `send`."""
+
+    def set_state(self, values: dict[str, Any]) -> None:
+        """Go on from there with the next `send`, or raise NotRepeatable."""
 
     def close(self) -> None: ...
 

@@ -3,14 +3,14 @@
 import contextlib
 import json
 import os
+import signal
 import sys
-from pathlib import Path
 
 import cv2
 import numpy as np
 
+from envs import link
 from envs.atari import Game, load_emulator
-from envs.pool import SIGNAL, map_records
 from envs.protocol import AtariProtocol
 from envs.vector import IDLE, generator_for
 
@@ -27,22 +27,51 @@ def advance(game: Game, record: np.void) -> None:
     record["frame"] = game.frame()
 
 
-def serve(game: str, protocol: dict, seed: list[int], path: str, envs: list[int]) -> None:
+def serve(
+    game: str, protocol: dict, seed: list[int], memory: int | str, count: int, envs: list[int]
+) -> None:
     replies = os.dup(1)
     os.dup2(2, 1)  # Whatever a library prints must not pass for a reply.
     cv2.setNumThreads(0)
-    records = map_records(Path(path))
-    rules = AtariProtocol(**protocol)
-    games = {i: Game(load_emulator(game), rules, generator_for(tuple(seed), i)) for i in envs}
+    records, rules = link.map_records(memory, count), AtariProtocol(**protocol)
+
+    def say_busy() -> None:
+        os.write(replies, link.BUSY)
+
+    def new_game(i: int) -> Game:
+        say_busy()
+        return Game(load_emulator(game), rules, generator_for(tuple(seed), i))
+
+    games = {i: new_game(i) for i in envs}
     for i, playing in games.items():
         playing.restart()
         records[i]["frame"] = playing.frame()
-    with contextlib.suppress(BrokenPipeError):
-        while os.write(replies, SIGNAL) and os.read(0, 1):
+    os.write(replies, link.DONE)
+    while True:
+        order = read_order(1)
+        if order == link.GET_STATE:
+            link.write_state(replies, {str(i): playing.get_state() for i, playing in games.items()})
+            continue
+        if order == link.SET_STATE:
+            for name, values in link.read_state(read_order).items():
+                games[int(name)] = new_game(int(name))
+                games[int(name)].set_state(values, say_busy)
+        else:
             for i, playing in games.items():
                 advance(playing, records[i])
-    Path(path).unlink(missing_ok=True)  # In case the trainer was killed before it could.
+        os.write(replies, link.DONE)
+
+
+def read_order(most: int) -> bytes:
+    if data := os.read(0, most):
+        return data
+    raise BrokenPipeError
 
 
 if __name__ == "__main__":
-    serve(**json.loads(sys.argv[1]))
+    # A scheduler signals every process of a job, and the trainer's last checkpoint needs this one.
+    for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2"):
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), signal.SIG_IGN)
+    with contextlib.suppress(BrokenPipeError):  # The trainer has gone.
+        serve(**json.loads(sys.argv[1]))

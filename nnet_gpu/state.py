@@ -1,12 +1,14 @@
 """State, a nested dict of arrays and JSON values, and the safetensors file that holds one.
 
 An array is stored under the keys that lead to it, joined by "/". The rest of the dict goes, as
-JSON, into the file's metadata, beside the kind of state and the version of this format.
+JSON, into the file's metadata, beside the kind of state, the format's version and a checksum.
 """
 
+import contextlib
+import hashlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +21,21 @@ from nnet_gpu.variables import Variable
 
 State = dict[str, Any]
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 1 had no checksum."""
+
+MOST_BYTES = 64 * 10**9
+MOST_DEPTH = 32
+PICKLES = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05", b"PK\x03\x04")
+"""How a pickle starts, and the zip of pickles that PyTorch writes."""
 
 
 class StateError(ValueError):
     """Stored state is damaged, or does not fit what it is loaded into."""
+
+
+class NewerFormatError(StateError):
+    """The file is whole, but a later release wrote it."""
 
 
 def save(path: str | os.PathLike[str], state: State, kind: str) -> None:
@@ -32,6 +44,8 @@ def save(path: str | os.PathLike[str], state: State, kind: str) -> None:
     def without_arrays(nest: State, prefix: str) -> State:
         rest = {}
         for key, value in nest.items():
+            if not isinstance(key, str):
+                raise TypeError(f"the keys of a state must be text, and {prefix}{key!r} is not.")
             name = prefix + key.replace("~", "~0").replace("/", "~1")
             if is_array(value):
                 # safetensors writes the wrong values, silently, for an array in any other order.
@@ -40,7 +54,12 @@ def save(path: str | os.PathLike[str], state: State, kind: str) -> None:
                 rest[key] = without_arrays(value, f"{name}/") if isinstance(value, dict) else value
         return rest
 
-    header = {"version": FORMAT_VERSION, "kind": kind, "values": without_arrays(state, "")}
+    # As it will be read back, since that is what the checksum must be of.
+    values = json.loads(json.dumps(without_arrays(state, ""), default=_as_number))
+    if _depth(values) > MOST_DEPTH:
+        raise ValueError(f"a state may nest {MOST_DEPTH} deep. Flatten it.")
+    header = {"version": FORMAT_VERSION, "kind": kind, "values": values}
+    header["sha256"] = _checksum(header, arrays)
     write_whole(path, safetensors.numpy.save(arrays, {"nnet-gpu": json.dumps(header)}))
 
 
@@ -48,41 +67,96 @@ def load(path: str | os.PathLike[str], kind: str) -> State:
     path = Path(path).expanduser()
     if not path.is_file():
         raise FileNotFoundError(f"there is no file {path}.")
+    with reading(path):
+        header, arrays = _read(path)
+        version, checksum = header["version"], header.pop("sha256", None)
+        is_whole = checksum == _checksum(header, arrays) or (version == 1 and checksum is None)
+        if version > FORMAT_VERSION:
+            raise (NewerFormatError if is_whole else StateError)(
+                f"{path} has format version {version}, and this release reads up to "
+                f"{FORMAT_VERSION}. Upgrade nnet-gpu."
+            )
+        if not is_whole:
+            raise StateError(f"{path} is damaged or altered: its checksum fails. Use another copy.")
+        if header["kind"] != kind:
+            raise StateError(f"{path} holds a saved {header['kind']}, not a saved {kind}.")
+        state = {**header["values"]}
+        for name, array in arrays.items():
+            *parents, key = (k.replace("~1", "/").replace("~0", "~") for k in name.split("/"))
+            nest = state
+            for parent in parents:
+                nest = nest[parent]
+            nest[key] = array
+        return state
+
+
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """For a block that takes a file's contents apart: what it trips over is the file's fault."""
     try:
+        yield
+    except (LookupError, TypeError, AttributeError, OverflowError) as error:
+        raise StateError(
+            f"{path} does not hold what it should ({error!r}). Use another copy."
+        ) from error
+
+
+def _read(path: Path) -> tuple[State, dict[str, np.ndarray]]:
+    if path.stat().st_size > MOST_BYTES:
+        raise StateError(f"{path} is over {MOST_BYTES // 10**9} GB, so it is no model of ours.")
+    with path.open("rb") as raw:
+        start = raw.read(4)
+    try:
+        # It holds the header's sizes against the file's length before it allocates anything.
         with safetensors.safe_open(path, "numpy") as file:
-            header = _header(file.metadata() or {})
-            if header["version"] > FORMAT_VERSION:
-                raise StateError(
-                    f"{path} has format version {header['version']}, and this release reads up to "
-                    f"{FORMAT_VERSION}. Upgrade nnet-gpu."
-                )
-            if header["kind"] != kind:
-                raise StateError(f"{path} holds a saved {header['kind']}, not a saved {kind}.")
-            state = header["values"]
-            for name in file.keys():  # noqa: SIM118 (not a dict)
-                *parents, key = (k.replace("~1", "/").replace("~0", "~") for k in name.split("/"))
-                nest = state
-                for parent in parents:
-                    nest = nest[parent]
-                nest[key] = file.get_tensor(name)
-            return state
-    except (safetensors.SafetensorError, json.JSONDecodeError, KeyError, TypeError) as error:
+            # Weights from another program are bare arrays, which load if names and shapes fit.
+            bare = '{"version": 1, "kind": "module", "values": {}}'
+            header = json.loads((file.metadata() or {}).get("nnet-gpu", bare))
+            if _depth(header) > MOST_DEPTH + 1:
+                raise ValueError(f"it nests over {MOST_DEPTH} deep")
+            return header, {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except (safetensors.SafetensorError, ValueError, RecursionError) as error:
+        if start.startswith(PICKLES):
+            raise StateError(
+                f"{path} is a pickle or a zip, not a safetensors file. Loading a pickle runs its "
+                "code, so we never do. Use a file that nnet-gpu saved."
+            ) from None
         raise StateError(
             f"{path} is damaged, cut short or not a safetensors file ({error}). Use another copy."
         ) from error
 
 
-def _header(metadata: dict[str, str]) -> State:
-    if "nnet-gpu" in metadata:
-        return json.loads(metadata["nnet-gpu"])
-    # Weights from another program: bare arrays, which load if their names and shapes fit.
-    return {"version": FORMAT_VERSION, "kind": "module", "values": {}}
+def _checksum(header: State, arrays: Mapping[str, np.ndarray]) -> str:
+    layout = {name: [array.dtype.name, array.shape] for name, array in arrays.items()}
+    digest = hashlib.sha256(json.dumps([header, layout], sort_keys=True).encode())
+    for name in sorted(arrays):
+        digest.update(arrays[name].reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()
+
+
+def _depth(value: Any) -> int:
+    depth, level = 0, [value]
+    while level := [each for each in level if isinstance(each, dict | list)]:
+        level = [part for n in level for part in (n.values() if isinstance(n, dict) else n)]
+        depth += 1
+    return depth
+
+
+def _as_number(value: Any) -> Any:
+    if isinstance(value, np.number | np.bool_):
+        return value.item()
+    raise TypeError(
+        f"a state holds dicts of arrays and JSON values, and cannot hold this "
+        f"{type(value).__name__} here. Turn it into one of those."
+    )
 
 
 def write_whole(path: str | os.PathLike[str], contents: bytes) -> None:
-    """Write a file so that it is never seen half written, making its folder if need be."""
+    """Write a file to the disk itself, making its folder if need be. It is never seen half done."""
     path = Path(path).expanduser()
-    path.parent.mkdir(parents=True, exist_ok=True)
+    if not path.parent.is_dir():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        sync_folder(path.parent.parent)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         with partial.open("wb") as file:
@@ -90,8 +164,24 @@ def write_whole(path: str | os.PathLike[str], contents: bytes) -> None:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        if error.errno:
+            error.filename = str(path)
+        raise
     finally:
-        partial.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            partial.unlink()
+    sync_folder(path.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    """Until this, a power cut can undo a rename. Windows and some network disks lack it."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def assign(variables: Mapping[str, Variable], values: State, owner: str) -> None:

@@ -7,11 +7,14 @@ import numpy as np
 from nnet_gpu import Tensor, device
 from nnet_gpu.device import Array
 from nnet_gpu.random import Generator
+from nnet_gpu.state import State
+from nnet_gpu.stateful import Stateful
 from nnet_gpu.transfer import Uploader
 from replay import kernels
-from replay.frames import FrameStore, write_ring
+from replay.frames import FrameStore
 from replay.kernels import Scaling
 from replay.layout import Layout, Place, choose_home
+from replay.ring import Ring
 from replay.windows import Transitions, Windows
 
 
@@ -37,12 +40,14 @@ class Draw(NamedTuple):
     bits: Array
 
 
-class Replay:
+class Replay(Stateful):
     """Uniform replay of the newest `layout.capacity` steps.
 
     Wherever it lives, the same seed draws the same transitions. An episode that is cut short
     stores one more frame, its last, so many of those leave room for somewhat fewer steps.
     """
+
+    state_attributes = ("store", "windows", "rows", "oldest_frame", "first", "generator")
 
     def __init__(
         self,
@@ -60,10 +65,10 @@ class Replay:
             xp, layout.frames, layout.frame_shape, layout.frame_dtype, layout.stack
         )
         self.windows = Windows(layout.n_step, gamma, layout.envs, layout.stack)
-        self.table = xp.zeros((layout.capacity, layout.row_width), np.int32)
-        self.first = self.written = 0
-        self.span = xp.zeros(2, np.int64)  # The same two numbers, where a graph can see them.
-        self.oldest_frame = np.zeros(layout.capacity, np.int64)
+        self.rows = Ring(xp, layout.capacity, (layout.row_width,), np.int32)
+        self.first = 0
+        self.span = xp.zeros(2, np.int64)  # The rows in use, where a graph can see them.
+        self.oldest_frame = Ring(np, layout.capacity, (), np.int64)
         """For each row, the oldest frame that it or any later row uses."""
         self.unscaled = Scaling(self.compute.xp.zeros(layout.frame_shape, np.float32), 1.0)
         with device.using(self.home):
@@ -71,7 +76,15 @@ class Replay:
         self.uploader = None if self.home == self.compute else self._make_uploader()
 
     def __len__(self) -> int:
-        return self.written - self.first
+        return self.rows.written - self.first
+
+    @property
+    def table(self) -> Array:
+        return self.rows.items
+
+    def set_state(self, values: State) -> None:
+        super().set_state(values)
+        self._expire()
 
     def start(self, frames: np.ndarray) -> None:
         """Begin an episode in every environment. Windows that were still open are dropped."""
@@ -140,7 +153,7 @@ class Replay:
 
     def median_frame(self, most: int = 501) -> np.ndarray:
         """What each pixel usually shows, over up to `most` stored frames."""
-        numbers = np.arange(self.store.oldest, self.store.written)
+        numbers = np.arange(self.store.ring.oldest, self.store.ring.written)
         slots = self.store.slots(np.random.default_rng(0).permutation(numbers)[:most])
         frames = device.to_host(self.store.frames[self.home.xp.asarray(slots)])
         return np.median(frames, axis=0)
@@ -154,16 +167,15 @@ class Replay:
         numbers = np.concatenate([closed.observations, closed.next_observations], axis=1)
         slots = self.store.slots(numbers)
         rows = kernels.pack_rows(slots, closed.actions, closed.returns, closed.discounts)
-        write_ring(self.table, self.written, rows)
-        write_ring(self.oldest_frame, self.written, np.full(len(rows), oldest_frame))
-        self.written += len(rows)
+        self.rows.append(rows)
+        self.oldest_frame.append(np.full(len(rows), oldest_frame))
         self._expire()
 
     def _expire(self) -> None:
         """Forget the rows that were overwritten, and those whose frames were."""
-        capacity, oldest = self.layout.capacity, self.store.oldest
-        self.first = max(self.first, self.written - capacity)
-        while len(self) and self.oldest_frame[self.first % capacity] < oldest:
+        capacity, oldest = self.layout.capacity, self.store.ring.oldest
+        self.first = max(self.first, self.rows.oldest)
+        while len(self) and self.oldest_frame.items[self.first % capacity] < oldest:
             self.first += 1
         device.copy_into(self.span, np.array([self.first % capacity, len(self)]))
 

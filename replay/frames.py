@@ -5,33 +5,26 @@ from typing import Any
 
 import numpy as np
 
-from nnet_gpu.device import Array, copy_into
+from nnet_gpu.device import Array
+from nnet_gpu.stateful import Stateful
+from replay.ring import Ring
 
 
-def write_ring(ring: Array, written: int, items: np.ndarray) -> None:
-    """Append `items` to a ring that has had `written` put in it so far."""
-    start = written % len(ring)
-    fitting = min(len(items), len(ring) - start)
-    if fitting:
-        copy_into(ring[start : start + fitting], items[:fitting])
-    if fitting < len(items):
-        copy_into(ring[: len(items) - fitting], items[fitting:])
-
-
-class FrameStore:
+class FrameStore(Stateful):
     """Frames are numbered as they come. Number n lies in slot n modulo the capacity."""
+
+    state_attributes = ("ring", "stacks")
 
     def __init__(
         self, xp: ModuleType, capacity: int, shape: tuple[int, ...], dtype: Any, stack: int
     ) -> None:
-        self.frames = xp.zeros((capacity, *shape), dtype)
-        self.written = 0
+        self.ring = Ring(xp, capacity, shape, dtype)
         self.stacks = np.zeros((0, stack), np.int64)
         """For each environment, the numbers of the frames that it sees now, oldest first."""
 
     @property
-    def oldest(self) -> int:
-        return max(self.written - len(self.frames), 0)
+    def frames(self) -> Array:
+        return self.ring.items
 
     def slots(self, numbers: np.ndarray) -> np.ndarray:
         return (numbers % len(self.frames)).astype(np.int32)
@@ -50,6 +43,5 @@ class FrameStore:
         return np.concatenate([self.stacks[envs, 1:], self._append(last_frames)], axis=1)
 
     def _append(self, frames: np.ndarray) -> np.ndarray:
-        write_ring(self.frames, self.written, frames)
-        self.written += len(frames)
-        return np.arange(self.written - len(frames), self.written)[:, np.newaxis]
+        self.ring.append(frames)
+        return np.arange(self.ring.written - len(frames), self.ring.written)[:, np.newaxis]

@@ -19,7 +19,12 @@ HOST_RESERVE = 500_000_000
 
 
 class ReplayTooLarge(MemoryError):
-    pass
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(cause, remedy)
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return " ".join(self.args)
 
 
 @dataclass(frozen=True)
@@ -72,10 +77,11 @@ def choose_home(layout: Layout, place: Place = "auto") -> device.Device:
         if layout.nbytes <= free - min(reserve, free // 2):
             return home
     _, name, free, reserve = max(rooms, key=lambda room: room[2] - room[3])
+    most = _most_that_fits(layout, free - min(reserve, free // 2))
     raise ReplayTooLarge(
         f"a replay buffer of {format_count(layout.capacity)} steps needs "
-        f"{format_bytes(layout.nbytes)}; {name} has {format_bytes(free)} free. Use --buffer-size "
-        f"{format_count(_most_that_fits(layout, free - min(reserve, free // 2)))} or less."
+        f"{format_bytes(layout.nbytes)}; {name} has {format_bytes(free)} free.",
+        f"Use --buffer-size {format_count(most)} or less.",
     )
 
 

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nnet_gpu.stateful import Stateful
+
 
 class Transitions(NamedTuple):
     """The target of each is `returns + discounts · V(next observation)`."""
@@ -15,11 +17,13 @@ class Transitions(NamedTuple):
     discounts: np.ndarray
 
 
-class Windows:
+class Windows(Stateful):
     """Every step opens a window. It closes n steps later, or sooner if the episode ends.
 
     Observations are rows of frame numbers. Each array is a ring of n, by environment.
     """
+
+    state_attributes = ("newest", "open", "observations", "actions", "returns", "discounts")
 
     def __init__(self, n: int, gamma: float, envs: int, stack: int) -> None:
         self.gamma = gamma

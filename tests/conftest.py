@@ -42,6 +42,11 @@ def _on_the_cpu():
     nn.seed(0)
 
 
+@pytest.fixture
+def in_a_new_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 def _forget_devices():
     for cache in (device.gpu, device.why_no_gpu, launcher._kernel):
         cache.cache_clear()

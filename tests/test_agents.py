@@ -11,7 +11,7 @@ import pytest
 import agents
 import envs
 import nnet_gpu as nn
-from agents.actor import DivergedError
+from agents.errors import DivergedError
 from agents.exploration import EpsilonSchedule
 from agents.presets import PRESETS
 from nnet_gpu import layers

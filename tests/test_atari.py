@@ -166,6 +166,9 @@ class MockEmulator:
     def getScreenGrayscale(self, out):
         out[...] = len(self.games[-1]) % 256
 
+    def cloneState(self, include_rng):
+        return None
+
     def reset_game(self):
         self.games.append([])
 

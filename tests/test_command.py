@@ -18,10 +18,7 @@ from tests.conftest import running_on
 SCRIPT = Path(__file__).parents[1] / "train_atari.py"
 BRIEF = ["--env", "CartPole-v1", "-n", "60", "--eval-episodes", "0"]
 
-
-@pytest.fixture(autouse=True)
-def _in_a_new_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_a_new_folder")
 
 
 @pytest.fixture
@@ -50,7 +47,8 @@ def test_the_script_trains_double_dqn_on_pong_and_writes_its_run_folder():
         r"agent +ddqn on pong, .*\ndevice +cpu.*\npreset +laptop\nmemory +711 MB.*\n"
         r"run folder +runs.pong-ddqn-seed0\n(.*\n)*evaluation at step 152: .*\n(.*\n)*"
         r"100% +step 200 +\d+ steps/s +mean return \S+ +epsilon 0.996 +0:00:00 left\n"
-        r"evaluation at step 200: .* over 2 episodes.*\nsaved to runs.pong-ddqn-seed0\n",
+        r"evaluation at step 200: .* over 2 episodes.*\ntime went to .*\d%.*\n"
+        r"saved to runs.pong-ddqn-seed0\n",
         done.stdout,
     ), done.stdout
     run = Path("runs/pong-ddqn-seed0")

@@ -78,7 +78,7 @@ def test_bare_safetensors_from_another_program_load(tmp_path):
         (lambda path: network()[0].save(path), "layers.0.weight is missing"),
         (lambda path: state.save(path, {}, "agent"), "saved agent, not a saved module"),
         (
-            lambda path: path.write_bytes(path.read_bytes().replace(b'n\\": 1', b'n\\": 9')),
+            lambda path: path.write_bytes(path.read_bytes().replace(b'n\\": 2', b'n\\": 9')),
             "version 9.*Upgrade",
         ),
     ],

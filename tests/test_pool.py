@@ -33,7 +33,6 @@ def test_workers_play_just_what_one_env_in_this_process_plays():
                 observation, _ = env.reset()
             assert np.array_equal(record["frame"], observation[..., -1])
         assert np.array_equal(idle["frame"], first_frame)
-        assert not pool._path.exists()
 
 
 def test_a_worker_that_dies_is_reported():

@@ -10,6 +10,7 @@ import pytest
 from agents.cli.train import RunConfig
 from agents.config import DQNConfig
 from agents.settings import flag
+from agents.training.run import RunSettings
 
 ROOT = Path(__file__).parents[1]
 MAY_IMPORT = {
@@ -19,6 +20,7 @@ MAY_IMPORT = {
     "agents": {"nnet_gpu", "replay", "envs"},
 }
 NEVER = {"torch", "jax", "stable_baselines3", "pickle", "tests", "benchmarks"}
+CONFIGS = (RunConfig, RunSettings, DQNConfig)
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -46,5 +48,5 @@ def test_a_pages_code_runs_and_its_links_lead_somewhere(page, tmp_path, monkeypa
 
 def test_every_flag_is_in_the_manual():
     manual = (ROOT / "docs" / "training.md").read_text(encoding="utf-8")
-    flags = {flag(f.name) for config in (RunConfig, DQNConfig) for f in dataclasses.fields(config)}
+    flags = {flag(f.name) for config in CONFIGS for f in dataclasses.fields(config)}
     assert flags - set(re.findall(r"--[a-z-]+", manual)) == set()

@@ -79,10 +79,10 @@ def test_numpy_follows_pytorch_for_20_updates(agent_class, changes):
         for p in agent.online.parameters()
     ]
     target = [w.detach().clone() for w in online] if config.target_sync else online
-    sample, update = agent.replay.sample, agent._update
+    sample, watch = agent.replay.sample, agents.Callback()
     agent.replay.sample = lambda *args: batches.append(sample(*args)) or batches[-1]
-    agent._update = lambda sent: our_losses.append(update(sent).item())
-    agent.learn(80)
+    watch.on_update = lambda _, metrics: our_losses.append(metrics["td_loss"].item())
+    agent.learn(80, [watch])
 
     adam, their_losses = torch.optim.Adam(online, 1e-3, eps=1e-4), []
     for step, batch in zip(range(44, 124, 4), batches, strict=True):

@@ -1,16 +1,23 @@
 """The `nnet-gpu` command."""
 
+import errno
 import importlib
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
+from typing import Any
 
-from agents.actor import DivergedError
 from agents.cli.flags import BadInput, Parser
+from agents.errors import DivergedError, RunWarning
+from agents.training.signals import SAVES, Stopped, handling, stop_signals
 from envs.pool import WorkerError
 
 FAILED, BAD_INPUT = 1, 2
 BY_SIGNAL = 128
+
+REMEDIES = dict.fromkeys([errno.ENOSPC, errno.EDQUOT, errno.EFBIG], "Make room on that disk.")
+REMEDIES[errno.EROFS] = "Make that disk writable, or use another."
 
 COMMANDS = {
     "train": "train an agent, and write a run folder",
@@ -23,10 +30,6 @@ COMMANDS = {
     "doctor": "check that this machine is ready to train",
 }
 """Each is a module here, with a SUMMARY and `add_flags`. Only the one called is imported."""
-
-
-class Stopped(KeyboardInterrupt):
-    """A signal that stops a run just as Ctrl-C does. Its argument is the signal's number."""
 
 
 def _stop(number: int, frame: object) -> None:
@@ -50,23 +53,42 @@ def main(argv: Sequence[str] | None = None) -> int:
         if hasattr(stream, "reconfigure"):  # A console that lacks a character must not end a run.
             stream.reconfigure(errors="replace")
     words = sys.argv[1:] if argv is None else argv
-    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
-    # One that is ignored, as under nohup, stays so.
-    numbers = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
-    for number in numbers:
-        signal.signal(number, _stop)
-    try:
-        given = _parser(words).read(words)
-        given.pop("command")(given)
-    except BadInput as error:
-        print(f"error: {error}", file=sys.stderr)
-        return BAD_INPUT
-    except (DivergedError, WorkerError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return FAILED
-    except KeyboardInterrupt as stop:
-        return BY_SIGNAL + (stop.args[0] if isinstance(stop, Stopped) else signal.SIGINT)
-    finally:
-        for number in numbers:
-            signal.signal(number, signal.SIG_DFL)
+    # Until a run holds the signals back, there is nothing to save.
+    with (
+        handling(stop_signals(), _stop),
+        handling(SAVES, signal.SIG_IGN),
+        warnings.catch_warnings(),
+    ):
+        warnings.showwarning = _show_warning
+        warnings.simplefilter("always", RunWarning)
+        try:
+            given = _parser(words).read(words)
+            given.pop("command")(given)
+        except KeyboardInterrupt as stop:
+            return BY_SIGNAL + (stop.args[0] if isinstance(stop, Stopped) else signal.SIGINT)
+        except Exception as error:
+            if (explanation := _explain(error)) is None:
+                raise
+            print(f"error: {explanation}", file=sys.stderr)
+            return BAD_INPUT if isinstance(error, BadInput) else FAILED
     return 0
+
+
+def _explain(error: Exception) -> str | None:
+    """For what is no fault in anyone's code, and so needs no traceback."""
+    if isinstance(error, OSError) and error.errno in REMEDIES:
+        file = f" {error.filename}" if error.filename else ""
+        return f"cannot write{file}: {error.strerror}. {REMEDIES[error.errno]}"
+    if isinstance(error, BadInput | DivergedError | WorkerError | OSError):
+        return str(error)
+    # CuPy's pool raises a MemoryError, but CUDA itself only says so in words.
+    if isinstance(error, MemoryError) or "out of memory" in str(error):
+        return (
+            f"out of memory ({str(error).rstrip('.') or 'on the host'}). Free some, or lower "
+            "--batch-size, --num-envs or --buffer-size. On a GPU, try --replay-on host."
+        )
+    return None
+
+
+def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:
+    print(f"warning: {message}", file=sys.stderr)

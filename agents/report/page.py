@@ -11,8 +11,8 @@ from typing import Any
 import jinja2
 from matplotlib.figure import Figure
 
-from agents.actor import DivergedError
 from agents.agent import Agent
+from agents.errors import DivergedError
 from agents.exchange.network import has_network
 from agents.report import curves, inside, reference, scores, style, values, video
 from agents.report.runs import Run, grouped, short_names

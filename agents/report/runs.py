@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from agents.registry import MODEL_FILE
+from agents.model_file import MODEL_FILE
 from agents.report import tables
 from agents.report.reference import describe
 from agents.training.run_folder import BEST_FILE, FORMAT_VERSION

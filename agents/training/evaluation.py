@@ -19,11 +19,15 @@ class Policy(NamedTuple):
     see: Callable[[np.ndarray], None]
 
 
-def play(envs: VectorEnv, count: int, policy: Policy, episodes: int) -> list[float]:
+def play(
+    envs: VectorEnv, count: int, policy: Policy, episodes: int, give_up: Callable[[], bool] = bool
+) -> list[float]:
     """Env i plays games i, i + count and so on. Taking the first to end would favour short ones."""
     returns = [0.0] * episodes
     playing = np.arange(count)
     while (playing < episodes).any():
+        if give_up():
+            return []
         envs.send(np.where(playing < episodes, policy.act(), IDLE))
         step = envs.receive()
         policy.see(step)

@@ -1,105 +1,103 @@
 """The folder that a run leaves behind."""
 
-import csv
-import dataclasses
-import importlib.metadata
+import contextlib
 import itertools
 import json
-import platform
 import re
-import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import filelock
+
 from agents.agent import Agent
-from agents.dqn import DQN
-from agents.registry import MODEL_FILE
-from agents.training.callbacks import Callback, Episode
+from agents.model_file import MODEL_FILE
+from agents.training.checkpoints import Checkpoints
 from nnet_gpu.state import write_whole
 
 FORMAT_VERSION = 1
 BEST_FILE = "best.safetensors"
-EPISODE_COLUMNS = ("step", "env", "return", "length", "seconds")
-PACKAGES = ("nnet-gpu", "numpy", "ale-py", "gymnasium", "opencv-python-headless")
+CONFIG_FILE = "config.json"
+EPISODES_FILE = "episodes.csv"
+SUMMARY_FILE = "summary.json"
 
 
-def unused_folder(agent: Agent) -> Path:
-    env = re.sub(r"[^\w.-]+", "-", agent.task.name or "custom")
-    name = f"{env}-{agent.name}-seed{agent.config.seed}"
-    names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
-    return next(path for name in names if not (path := Path("runs", name)).exists())
+class RunFolder:
+    """A run exists from its first checkpoint on. One trainer at a time holds its folder."""
 
+    def __init__(self, path: Path) -> None:
+        self.path, self.checkpoints = path, Checkpoints(path / "checkpoint")
+        # The system's own lock, which ends with its process, however that dies.
+        self._lock = filelock.FileLock(path / ".lock", timeout=0, thread_local=False)
 
-class RunFolder(Callback):
-    """Writes config.json at once, and a row of episodes.csv as each game ends."""
-
-    def __init__(self, path: Path, agent: DQN, run_settings: dict[str, Any]) -> None:
-        self.path, self.agent = path, agent
-        self.started = self.ended = time.perf_counter()
-        self.best_return = -float("inf")
-        try:
+    @classmethod
+    def create(cls, path: Path) -> "RunFolder":
+        folder = cls(path)
+        with folder._writing("Choose another --run-dir."):
             path.mkdir(parents=True, exist_ok=True)
-            if any(path.glob("*.safetensors")) or (path / "config.json").exists():
-                raise FileExistsError
-            # Made exclusively, so that of two runs that start together only one gets the folder.
-            self._write_row(EPISODE_COLUMNS, mode="x")
-        except FileExistsError:
-            raise ValueError(f"{path} is already in use. Choose another --run-dir.") from None
-        except OSError as error:
-            raise ValueError(
-                f"cannot write to {path}: {error.strerror}. Choose another --run-dir."
-            ) from None
-        config = {"agent": agent.name, "env": agent.task.name} | dataclasses.asdict(agent.config)
-        config["model"] = agent.custom_model and agent.custom_model.describe()
-        self._write_json("config.json", config | run_settings | {"versions": _versions(agent)})
+            folder._require_unused()
+            folder._lock.acquire()
+        folder._require_unused()  # Another run may have come and gone in between.
+        return folder
 
-    def on_start(self, agent: Agent) -> None:
-        self.started = time.perf_counter()
+    @classmethod
+    def create_for(cls, agent: Agent) -> "RunFolder":
+        """A new folder under runs/."""
+        env = re.sub(r"[^\w.-]+", "-", agent.task.name or "custom")
+        name = f"{env}-{agent.name}-seed{agent.config.seed}"
+        for number in itertools.count(1):
+            folder = cls(Path("runs", name if number == 1 else f"{name}-{number}"))
+            with folder._writing("Choose a --run-dir."):
+                folder.path.parent.mkdir(exist_ok=True)
+                with contextlib.suppress(FileExistsError):
+                    folder.path.mkdir()  # Of runs that start together, only one can make it.
+                    break
+        return cls.create(folder.path)
 
-    def on_episode(self, agent: Agent, episode: Episode) -> None:
-        score = int(episode.score) if episode.score.is_integer() else episode.score
-        seconds = round(time.perf_counter() - self.started, 3)
-        self._write_row((episode.step, episode.env, score, episode.length, seconds))
+    @classmethod
+    def reopen(cls, path: Path) -> "RunFolder":
+        """`path` may also be a file of the run, or its checkpoint folder."""
+        nearby = [path, *path.parents[:2]] if path.is_file() else [path]
+        nearby += [path.parent] if path.name == "checkpoint" else []
+        for folder in map(cls, nearby):
+            if folder.checkpoints.paths():
+                with folder._writing("Copy the run to a folder where you may write."):
+                    folder._lock.acquire()
+                    for partial in folder.path.glob(".*.partial"):
+                        partial.unlink()
+                    for inner in (folder.path, folder.checkpoints.folder):
+                        write_whole(inner / ".probe.partial", b"")
+                        (inner / ".probe.partial").unlink()
+                return folder
+        if not path.exists():
+            raise ValueError(f"there is no folder {path}. Give --resume the folder of a run.")
+        remedy = "Give --resume the folder of a run."
+        if path.is_file() or (path / MODEL_FILE).exists():
+            remedy = "To start a new run from its weights, use --init-from."
+        raise ValueError(f"{path} has no checkpoint. {remedy}")
 
-    def on_end(self, agent: Agent) -> None:
-        self.ended = time.perf_counter()
+    def release(self) -> None:
+        self._lock.release()
 
-    def keep_if_best(self, mean_return: float) -> None:
-        if mean_return > self.best_return:
-            self.best_return = mean_return
-            self.agent.save(self.path / BEST_FILE)
-
-    def write_model(self) -> None:
-        self.agent.save(self.path / MODEL_FILE)
-
-    def write_summary(self, eval_return: float | None) -> None:
-        seconds = max(self.ended - self.started, 1e-9)
-        summary = {
-            "steps": self.agent.steps,
-            "updates": self.agent.updates,
-            "seconds": round(seconds, 3),
-            "steps_per_second": round(self.agent.steps / seconds, 1),
-            "device": self.agent.device.name,
-            "eval_return": eval_return,
-        }
-        self._write_json("summary.json", summary)
-
-    def _write_row(self, row: tuple[Any, ...], mode: str = "a") -> None:
-        with (self.path / "episodes.csv").open(mode, newline="", encoding="utf-8") as file:
-            csv.writer(file, lineterminator="\n").writerow(row)
-
-    def _write_json(self, name: str, values: dict[str, Any]) -> None:
+    def write_json(self, name: str, values: dict[str, Any]) -> None:
         text = json.dumps({"format_version": FORMAT_VERSION} | values, indent=2)
         write_whole(self.path / name, f"{text}\n".encode())
 
+    def _require_unused(self) -> None:
+        signs = ("*.safetensors", CONFIG_FILE, EPISODES_FILE)
+        if self.checkpoints.paths() or any(any(self.path.glob(sign)) for sign in signs):
+            self.release()
+            resume = ", or carry that run on with --resume" if self.checkpoints.paths() else ""
+            raise ValueError(f"{self.path} is already in use. Choose another --run-dir{resume}.")
 
-def _versions(agent: Agent) -> dict[str, str]:
-    versions = {"python": platform.python_version()}
-    for package in PACKAGES:
+    @contextlib.contextmanager
+    def _writing(self, remedy: str) -> Iterator[None]:
         try:
-            versions[package] = importlib.metadata.version(package)
-        except importlib.metadata.PackageNotFoundError:  # Run from a checkout, or another build.
-            versions[package] = "unknown"
-    if agent.device.is_gpu:
-        versions |= {"cupy": agent.device.xp.__version__, "gpu": agent.device.model}
-    return versions
+            yield
+        except filelock.Timeout:
+            raise ValueError(
+                f"another trainer is running in {self.path}. Stop it, or wait for it to end."
+            ) from None
+        except OSError as error:
+            self.release()
+            raise ValueError(f"cannot write to {self.path}: {error.strerror}. {remedy}") from None

@@ -1,0 +1,102 @@
+"""Callbacks that are ready to use. Each carries on from a checkpoint."""
+
+import math
+import os
+import statistics
+from pathlib import Path
+
+from agents.agent import Agent
+from agents.training.callbacks import Callback
+from agents.training.episode_log import CSVLog
+from agents.training.loop import crossings
+from nnet_gpu import state
+
+__all__ = ["CSVLog", "EarlyStopping", "Evaluation", "SaveBest"]
+
+
+class Evaluation(Callback):
+    """Plays `episodes` games every so many steps, and tells each callback's `on_evaluation`."""
+
+    state_attributes = ("step", "mean_return")
+
+    def __init__(self, every: int, episodes: int = 10) -> None:
+        if min(every, episodes) < 0:
+            raise ValueError(f"every and episodes must be 0 or more, not {every} and {episodes}.")
+        self.every, self.episodes = every, episodes
+        self.step: int | None = None
+        self.mean_return: float | None = None
+
+    def _is_due(self, agent: Agent) -> bool:
+        before = max(agent.steps - agent.config.num_envs, 0)
+        return self.step != agent.steps and crossings(before, agent.steps, self.every) > 0
+
+    def on_step(self, agent: Agent) -> None:
+        if self._is_due(agent):
+            self.evaluate(agent)
+
+    def evaluate(self, agent: Agent) -> None:
+        agent.stopwatch.lap("callbacks")
+        returns = agent._evaluate(self.episodes, agent.config.seed, self._should_give_up)
+        agent.stopwatch.lap("evaluation")
+        if returns:
+            self.step, self.mean_return = agent.steps, statistics.fmean(returns)
+            agent._callbacks.call("on_evaluation", agent, returns)
+
+    def _should_give_up(self) -> bool:
+        return False
+
+
+class EarlyStopping(Callback):
+    """Stops once an evaluation's mean reaches `target`, or `patience` in a row set no record."""
+
+    state_attributes = ("best", "waited")
+
+    def __init__(self, *, target: float | None = None, patience: int | None = None) -> None:
+        if (target is None and patience is None) or (patience is not None and patience < 1):
+            raise ValueError("EarlyStopping needs a target, or a patience of 1 or more.")
+        self.target = math.inf if target is None else target
+        self.patience = patience or math.inf
+        self.best: float | None = None
+        self.waited = 0
+
+    def on_start(self, agent: Agent) -> None:
+        others = agent._callbacks.by_name.values()
+        if not any(
+            isinstance(each, Evaluation) and each.every and each.episodes for each in others
+        ):
+            raise ValueError(
+                "EarlyStopping goes by evaluations, and none would come. Set eval_freq, or pass "
+                "callbacks.Evaluation(every=...) too."
+            )
+        self._stop_if_done(agent)
+
+    def on_evaluation(self, agent: Agent, returns: list[float]) -> None:
+        self.waited += 1
+        if self.best is None or statistics.fmean(returns) > self.best:
+            self.best, self.waited = statistics.fmean(returns), 0
+        self._stop_if_done(agent)
+
+    def _stop_if_done(self, agent: Agent) -> None:
+        if self.best is not None and (self.best >= self.target or self.waited >= self.patience):
+            agent.stop()
+
+
+class SaveBest(Callback):
+    """Keeps at `path` the model of the evaluation with the highest mean.
+
+    The file holds its own score. So a better model is never replaced, even by a run that has gone
+    back to an earlier checkpoint.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+
+    def on_evaluation(self, agent: Agent, returns: list[float]) -> None:
+        if (mean := statistics.fmean(returns)) > self._score_to_beat():
+            state.save(self.path, agent.get_state() | {"eval_return": mean}, kind="agent")
+
+    def _score_to_beat(self) -> float:
+        try:
+            return state.load(self.path, kind="agent").get("eval_return", -math.inf)
+        except (FileNotFoundError, state.StateError):
+            return -math.inf

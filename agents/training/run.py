@@ -1,0 +1,184 @@
+"""A run: an agent learning in a folder, with logs, evaluations and checkpoints."""
+
+import contextlib
+import dataclasses
+import time
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from agents.agent import Agent
+from agents.callbacks import CSVLog, Evaluation, SaveBest
+from agents.errors import DivergedError, RunWarning
+from agents.model_file import MODEL_FILE
+from agents.settings import setting
+from agents.training import run_folder, versions
+from agents.training.callbacks import Callback, Callbacks
+from agents.training.loop import crossings
+from agents.training.run_folder import RunFolder
+from agents.training.signals import Signals, Stopped
+from nnet_gpu.state import State
+
+FIRST_SAVE, LONGEST_WAIT = 10.0, 300.0
+"""Seconds. With no `save_freq` the wait between checkpoints doubles from one to the other."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSettings:
+    """None of these changes what is learned, so a resumed run may have others."""
+
+    eval_episodes: int = setting(10, "games in an evaluation; 10 by default, 0 for none", least=0)
+    eval_freq: int = setting(0, "steps between evaluations; by default only at the end", least=0)
+    save_freq: int = setting(0, "steps between checkpoints; by default at most 5 minutes", least=0)
+
+
+class RunEvaluation(Evaluation):
+    """A signal does not wait for minutes of play. The resumed run plays those games again."""
+
+    def __init__(self, settings: RunSettings, signals: Signals) -> None:
+        super().__init__(settings.eval_freq, settings.eval_episodes)
+        self.signals = signals
+
+    def _should_give_up(self) -> bool:
+        return self.signals.stop is not None
+
+
+class Run(Callback):
+    """It is its own last callback, so a checkpoint comes when all the others have seen the step."""
+
+    state_attributes = ("inexact",)
+
+    def __init__(
+        self, agent: Agent, folder: RunFolder, settings: RunSettings, callbacks: Iterable[Callback]
+    ) -> None:
+        self.agent, self.folder, self.settings = agent, folder, settings
+        self.inexact: list[str] = []
+        """Why the run may differ from an unbroken one."""
+        self.saved_step: int | None = None
+        self.signals = Signals()
+        self.evaluation = RunEvaluation(settings, self.signals)
+        logs = (
+            CSVLog(folder.path / run_folder.EPISODES_FILE),
+            SaveBest(folder.path / run_folder.BEST_FILE),
+        )
+        self.callbacks = Callbacks([*logs, *callbacks, self.evaluation, self])
+
+    def train(self) -> None:
+        """Up to the agent's `total_timesteps`. A signal that stops it raises `Stopped`."""
+        try:
+            with self.signals.held():
+                if self.saved_step is None:
+                    self._save_checkpoint()
+                    self.agent.save(self.folder.path / MODEL_FILE)
+                self.folder.write_json(run_folder.CONFIG_FILE, self.config())
+                self.agent._learn_until(self.agent.config.total_timesteps, self.callbacks)
+        except Exception as error:
+            if not isinstance(error, DivergedError):
+                self._rescue_model()
+            raise
+        finally:
+            self.folder.release()
+            self.callbacks = Callbacks()  # Else the cycle keeps the agent's memory until collected.
+        if self.signals.stop:
+            raise Stopped(self.signals.stop)
+
+    def config(self) -> dict[str, Any]:
+        agent = self.agent
+        return (
+            {"agent": agent.name, "env": agent.task.name}
+            | dataclasses.asdict(agent.config)
+            | {"model": agent.custom_model and agent.custom_model.describe()}
+            | agent._origin
+            | dataclasses.asdict(self.settings)
+            | {"versions": versions.versions(agent)}
+        )
+
+    def restore(self, checkpoint: State, with_experience: bool, changes: list[str]) -> None:
+        agent, stored = self.agent, checkpoint["callbacks"]
+        self.callbacks.set_state(stored)
+        if absent := sorted(stored.keys() - self.callbacks.by_name.keys()):
+            _warn(f"the run goes on without {', '.join(absent)}, and drops what that had stored.")
+        reasons = changes + versions.changes(checkpoint["fingerprint"], versions.fingerprint(agent))
+        reasons += agent._set_training_state(checkpoint["agent"], with_experience)
+        self.inexact += [f"at step {agent.steps}, {reason}" for reason in reasons]
+        if self.inexact:
+            _warn(f"the run is no longer exact: {'; '.join(self.inexact)}.")
+        self.saved_step = agent.steps
+
+    def on_start(self, agent: Agent) -> None:
+        self._started = self._saved_at = time.monotonic()
+        agent.stopwatch.start()
+        self.evaluation.on_step(agent)  # The signal that stopped the run may have cut it short.
+        if agent.is_done:
+            self._finish()
+
+    def on_step(self, agent: Agent) -> None:
+        if self.signals.stop:
+            agent.stop()
+        if agent.is_done:
+            self._finish()
+        elif self.signals.save or self._checkpoint_is_due():
+            self._save()
+
+    def _checkpoint_is_due(self) -> bool:
+        if self.settings.save_freq:
+            return crossings(self.saved_step or 0, self.agent.steps, self.settings.save_freq) > 0
+        wait = min(max(self._saved_at - self._started, FIRST_SAVE), LONGEST_WAIT)
+        return time.monotonic() - self._saved_at >= wait
+
+    def _finish(self) -> None:
+        """The last evaluation comes after the checkpoint, so a longer run knows nothing of it."""
+        summary = self._save()
+        if self.evaluation.step != self.agent.steps:
+            self.evaluation.evaluate(self.agent)
+            summary["eval_return"] = self.evaluation.mean_return
+            self.folder.write_json(run_folder.SUMMARY_FILE, summary)
+
+    def _save(self) -> dict[str, Any]:
+        self.signals.save = False
+        if self.saved_step != self.agent.steps:
+            self._save_checkpoint()
+        self.agent.save(self.folder.path / MODEL_FILE)
+        self.agent.stopwatch.lap("checkpoints")
+        self.folder.write_json(run_folder.SUMMARY_FILE, summary := self._summary())
+        self._saved_at = time.monotonic()
+        return summary
+
+    def _rescue_model(self) -> None:
+        """A step that is half done allows no checkpoint, but its weights may be whole."""
+        if self.agent.steps > (self.saved_step or 0):
+            with contextlib.suppress(Exception):
+                self.agent._require_finite_weights()
+                self.agent.save(self.folder.path / MODEL_FILE)
+
+    def _save_checkpoint(self) -> None:
+        agent = self.agent
+        checkpoint = {
+            "config": self.config(),
+            "env_sha256": agent.task.sha256,
+            "fingerprint": versions.fingerprint(agent),
+            "callbacks": self.callbacks.get_state(),
+            "agent": agent._get_training_state(),
+        }
+        with agent._computing():
+            self.folder.checkpoints.save(agent.steps, checkpoint)
+        self.saved_step = agent.steps
+
+    def _summary(self) -> dict[str, Any]:
+        agent, watch = self.agent, self.agent.stopwatch
+        return {
+            "steps": agent.steps,
+            "updates": agent.updates,
+            "seconds": round(watch.total, 3),
+            "steps_per_second": round(agent.steps / max(watch.total, 1e-9), 1),
+            "seconds_on": {part: round(seconds, 3) for part, seconds in watch.seconds.items()},
+            "device": agent.device.name,
+            "eval_return": self.evaluation.mean_return,
+            "exact": not self.inexact,
+            "inexact_because": self.inexact,
+        }
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, RunWarning, stacklevel=2)

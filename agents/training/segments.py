@@ -1,0 +1,83 @@
+"""Rings on disk: runs of their items, compressed, in files named by their own checksum."""
+
+import hashlib
+import re
+import weakref
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import zstandard
+
+from nnet_gpu.state import State, StateError, write_whole
+from replay.ring import Ring
+
+SEGMENT_BYTES = 32 << 20
+"""Before compression. It is all the memory that saving or loading a ring takes."""
+
+
+class Segment(NamedTuple):
+    start: int
+    stop: int
+    sha256: str
+
+    @property
+    def file(self) -> str:
+        return f"{self.sha256}.zst"
+
+
+class Segments:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.on_disk: weakref.WeakKeyDictionary[Ring, list[Segment]] = weakref.WeakKeyDictionary()
+
+    def write(self, ring: Ring) -> list[Segment]:
+        """Store the items that are new, and return the segments that hold all the ring's items."""
+        segments = [each for each in self.on_disk.get(ring, []) if each.stop > ring.oldest]
+        start = segments[-1].stop if segments else ring.oldest
+        compressor = zstandard.ZstdCompressor(threads=-1)
+        while start < ring.written:
+            items = ring.read(start, max(SEGMENT_BYTES // ring.items[0].nbytes, 1))
+            packed = compressor.compress(items.data)
+            segments.append(Segment(start, start + len(items), hashlib.sha256(packed).hexdigest()))
+            write_whole(self.folder / segments[-1].file, packed)
+            start += len(items)
+        self.on_disk[ring] = segments
+        return segments
+
+    def read(self, segment: Segment) -> bytes:
+        path = self.folder / segment.file
+        if not re.fullmatch("[0-9a-f]{64}", segment.sha256) or not path.is_file():
+            raise StateError(f"{path} is missing.")
+        packed = path.read_bytes() if path.stat().st_size < 2 * SEGMENT_BYTES else b""
+        if hashlib.sha256(packed).hexdigest() != segment.sha256:
+            raise StateError(f"{path} is damaged: its checksum fails.")
+        return packed
+
+
+@dataclass(frozen=True)
+class StoredRing:
+    """What stands for a ring in a loaded state. It is unpacked straight into its place."""
+
+    store: Segments
+    segments: list[Segment]
+
+    @classmethod
+    def of(cls, store: Segments, listed: list[State]) -> "StoredRing":
+        return cls(store, [Segment(**each) for each in listed])
+
+    def verify(self) -> None:
+        for segment in self.segments:
+            self.store.read(segment)
+
+    def copy_to(self, ring: Ring) -> None:
+        shape, dtype = ring.items.shape[1:], ring.items.dtype
+        ring.written = self.segments[0].start if self.segments else 0
+        for segment in self.segments:
+            packed, count = self.store.read(segment), segment.stop - ring.written
+            size = zstandard.frame_content_size(packed)
+            if size != count * ring.items[0].nbytes or not 0 < count <= len(ring.items):
+                raise StateError(f"{self.store.folder / segment.file} does not fit its buffer.")
+            ring.append(np.frombuffer(zstandard.decompress(packed), dtype).reshape(count, *shape))
+        self.store.on_disk[ring] = self.segments

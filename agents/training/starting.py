@@ -1,0 +1,222 @@
+"""Starting a run, and taking one up again."""
+
+import os
+import shlex
+import sys
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from agents import config_file, registry, settings
+from agents.agent import Agent, cores
+from agents.custom_model import ModelSource
+from agents.errors import RunWarning
+from agents.settings import flag
+from agents.training.callbacks import Callback, Callbacks
+from agents.training.run import Run, RunSettings
+from agents.training.run_folder import CONFIG_FILE, RunFolder
+from envs import names
+from envs.task import EnvSource
+from nnet_gpu import device, state
+from replay.layout import ReplayTooLarge
+
+A = TypeVar("A", bound=Agent)
+Folder = str | os.PathLike[str]
+
+FREE = ("total_timesteps", "threads", *registry.MACHINE_SETTINGS)
+"""The agent's settings that a resumed run may change."""
+
+ORIGIN = ("init_from", "allow_other_env")
+
+
+def train(
+    agent: A, run_dir: Folder | None = None, *, callbacks: Iterable[Callback] = (), **given: Any
+) -> A:
+    """Train up to the agent's `total_timesteps` in a new run folder, as `nnet-gpu train` does.
+
+    The keywords are the fields of `RunSettings`.
+    """
+    new_run(agent, run_dir, callbacks, **given).train()
+    return agent
+
+
+def resume(
+    run_dir: Folder,
+    *,
+    env: EnvSource | None = None,
+    model: ModelSource | None = None,
+    callbacks: Iterable[Callback] = (),
+    allow_changed_code: bool = False,
+    **given: Any,
+) -> Agent:
+    """Carry a run on from its last checkpoint to its end, or to a new `total_timesteps`.
+
+    Nothing stored makes us run code, so pass again your own env, model and callbacks.
+    """
+    run = reopen_run(run_dir, env, model, callbacks, allow_changed_code, **given)
+    run.train()
+    return run.agent
+
+
+def new_run(
+    agent: Agent, run_dir: Folder | None, callbacks: Iterable[Callback], **given: Any
+) -> Run:
+    """All that can be refused is refused before any file is made."""
+    run_settings = RunSettings(**settings.read(RunSettings, given))
+    callbacks = list(Callbacks(callbacks).by_name.values())
+    with agent._computing():
+        agent._prepare()
+    folder = (
+        RunFolder.create(Path(run_dir).expanduser()) if run_dir else RunFolder.create_for(agent)
+    )
+    return Run(agent, folder, run_settings, callbacks)
+
+
+def reopen_run(
+    path: Folder,
+    /,
+    env: EnvSource | None,
+    model: ModelSource | None,
+    callbacks: Iterable[Callback],
+    allow_changed_code: bool,
+    **given: Any,
+) -> Run:
+    folder, agent = RunFolder.reopen(Path(path).expanduser()), None
+    try:
+        file, checkpoint, with_experience = folder.checkpoints.load()
+        with state.reading(file):
+            stored, steps = {**checkpoint["config"]}, int(checkpoint["agent"]["model"]["steps"])
+            agent_class = registry.agent_class(stored["agent"], file)
+            _require_own_code(folder.path, stored, env, model)
+            values, run_values = _settings(folder, agent_class, stored, given | {"env": env})
+            code = {"model": stored["model"], "env": checkpoint["env_sha256"]}
+        agent = agent_class(env or stored["env"], model=model, check=False, **values)
+        if agent.config.total_timesteps <= steps - agent.config.num_envs:
+            raise ValueError(
+                f"the run is at step {steps:,} already. -n is the new total: raise it."
+            )
+        run = Run(agent, folder, RunSettings(**run_values), callbacks)
+        with state.reading(file):
+            changed = _changed_code(agent, code, allow_changed_code)
+            run.restore(checkpoint, with_experience, changed)
+        return run
+    except BaseException as error:
+        folder.release()
+        if agent:
+            agent.close()
+        if isinstance(error, ReplayTooLarge):
+            raise ReplayTooLarge(error.cause, "Free some, or resume on a larger machine.") from None
+        raise
+
+
+def command(*words: object) -> str:
+    """`nnet-gpu train` and these words, as a shell would take them."""
+    is_script = Path(sys.argv[0]).name == "train_atari.py"
+    program = [sys.executable, sys.argv[0]] if is_script else ["nnet-gpu", "train"]
+    return shlex.join([*program, *map(str, words)])
+
+
+def resume_command(path: Path, config: dict[str, Any]) -> str:
+    code = [
+        word for name, text in config_file.own_code(config).items() for word in (flag(name), text)
+    ]
+    return command("--resume", path, *code)
+
+
+def _require_own_code(
+    path: Path, stored: dict[str, Any], env: EnvSource | None, model: ModelSource | None
+) -> None:
+    code, given = config_file.own_code(stored), {"env": env, "model": model}
+    if model is not None and "model" not in code:
+        raise ValueError("--model contradicts the run, which has none. Leave it out.")
+    if missing := [name for name in code if given[name] is None]:
+        keywords = ", ".join(f"{name}=..." for name in code)
+        how = f"call agents.resume({str(path)!r}, {keywords})"
+        if all(code.values()):
+            how = f"{how}, or run:\n{resume_command(path, stored)}"
+        raise ValueError(
+            f"the run has your own {' and '.join(missing)}, and nothing stored makes us run code. "
+            f"Name it again: {how}"
+        )
+
+
+def _changed_code(agent: Agent, stored: dict[str, Any], is_allowed: bool) -> list[str]:
+    changed = []
+    if agent.custom_model and agent.custom_model.differs_from(stored["model"]):
+        changed.append("the model's code has changed")
+    if stored["env"] and agent.task.sha256 != stored["env"]:
+        changed.append("the environment's code has changed")
+    if changed and not is_allowed:
+        raise ValueError(
+            f"{' and '.join(changed)} since the run began. Use the code as it was, or add "
+            "--allow-changed-code."
+        )
+    return changed
+
+
+def _settings(
+    folder: RunFolder, agent_class: type[Agent], stored: dict[str, Any], given: dict[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The checkpoint's; over those config.json's, which has the newest total; then the given."""
+    identity = {name: stored.get(name) for name in ("agent", "env", *ORIGIN)}
+    identity["run_dir"] = folder.path
+
+    def parse(values: dict[str, Any], source: str) -> list[dict[str, Any]]:
+        for name in identity.keys() & values.keys():
+            if values[name] is not None and not _names_the_same(name, values[name], identity[name]):
+                raise _contradiction(source, name, values[name], identity[name])
+        rest = {name: value for name, value in values.items() if name not in identity}
+        return settings.read_each([agent_class.config_type, RunSettings], rest)
+
+    own = {name: value for name, value in stored.items() if name not in ("model", "versions")}
+    values, run_values = parse(own, "")
+    values = settings.defaults(agent_class.config_type) | values
+    for source, changes in ((f"in {CONFIG_FILE}, ", _edited(folder)), ("", given)):
+        new, new_run_values = parse(changes, source)
+        for name, value in new.items():
+            if name not in FREE and value != values[name]:
+                raise _contradiction(source, name, value, values[name])
+        if changes is given:
+            values |= _for_this_machine(values, new.get("device"))
+        values |= {name: value for name, value in new.items() if value or name != "threads"}
+        run_values |= new_run_values
+    return values, run_values
+
+
+def _edited(folder: RunFolder) -> dict[str, Any]:
+    path = folder.path / CONFIG_FILE
+    try:
+        return config_file.read(path).values if path.exists() else {}
+    except ValueError as error:
+        warnings.warn(f"{error} The checkpoint's settings are used.", RunWarning, stacklevel=1)
+        return {}
+
+
+def _for_this_machine(values: dict[str, Any], chosen_device: str | None) -> dict[str, Any]:
+    try:
+        place = device.find(chosen_device or values["device"])
+    except device.DeviceError:
+        place = device.find(chosen_device or "auto")
+    has_left_the_gpu = values["replay_on"] == "gpu" and not place.is_gpu
+    return {
+        "device": place.name,
+        "workers": min(values["workers"], cores()),
+        "replay_on": "auto" if has_left_the_gpu else values["replay_on"],
+    }
+
+
+def _names_the_same(name: str, given: Any, stored: Any) -> bool:
+    if name == "env":
+        return (names.resolve(given) if isinstance(given, str) else None) == stored
+    if name in ("run_dir", "init_from"):
+        return bool(stored) and Path(given).expanduser().resolve() == Path(stored).resolve()
+    return settings.spelled(given) == settings.spelled(stored)
+
+
+def _contradiction(source: str, name: str, given: Any, stored: Any) -> ValueError:
+    has = "none" if stored is None else stored
+    return ValueError(
+        f"{source}{flag(name)} {given} contradicts the run, which has {has}. Leave it as it "
+        "was, or start a new run from this one's weights with --init-from."
+    )

@@ -1,0 +1,51 @@
+"""An array that is only ever appended to, and overwrites its oldest items once it is full."""
+
+from types import ModuleType
+from typing import Any, Protocol, Self
+
+import numpy as np
+
+from nnet_gpu.device import copy_into, to_host
+
+
+class RingState(Protocol):
+    def copy_to(self, ring: "Ring") -> None: ...
+
+
+class Ring:
+    """Items are numbered as they come, and never change. So a checkpoint need only store the new.
+
+    A ring can be too large to copy, so its state is the ring itself.
+    """
+
+    def __init__(self, xp: ModuleType, capacity: int, shape: tuple[int, ...], dtype: Any) -> None:
+        self.items = xp.zeros((capacity, *shape), dtype)
+        self.written = 0
+
+    @property
+    def oldest(self) -> int:
+        return max(self.written - len(self.items), 0)
+
+    def append(self, items: np.ndarray) -> None:
+        start = self.written % len(self.items)
+        fitting = min(len(items), len(self.items) - start)
+        if fitting:
+            copy_into(self.items[start : start + fitting], items[:fitting])
+        if fitting < len(items):
+            copy_into(self.items[: len(items) - fitting], items[fitting:])
+        self.written += len(items)
+
+    def read(self, start: int, most: int) -> np.ndarray:
+        """Items from number `start` on, on the host. It stops early where the ring wraps."""
+        slot = start % len(self.items)
+        return to_host(self.items[slot : slot + min(most, self.written - start)])
+
+    def get_state(self) -> Self:
+        return self
+
+    def set_state(self, source: RingState) -> None:
+        source.copy_to(self)
+
+    def copy_to(self, ring: "Ring") -> None:
+        copy_into(ring.items, self.items)
+        ring.written = self.written

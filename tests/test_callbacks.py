@@ -1,0 +1,97 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import agents
+from agents import callbacks
+from nnet_gpu import state
+from tests.runs import SETTINGS, At, Crash, crash, summary
+
+pytestmark = pytest.mark.usefixtures("in_a_new_folder")
+
+
+def scoring(*means, **changes):
+    """An agent whose evaluation at step 10·n has the n-th of these means."""
+    agent = agents.DQN("CartPole-v1", **SETTINGS | {"total_timesteps": 10 * len(means)} | changes)
+    return agent, lambda self, *_: [means[self.steps // 10 - 1]]
+
+
+def test_the_hooks_come_in_order():
+    events = []
+
+    class Hooks(agents.Callback):
+        pass
+
+    for letter, hook in zip(
+        "<ugse>", ["start", "update", "episode", "step", "evaluation", "end"], strict=True
+    ):
+        setattr(Hooks, f"on_{hook}", lambda *_, letter=letter: events.append(letter))
+    agent = agents.DQN("CartPole-v1", total_timesteps=50, **SETTINGS)
+    agents.train(agent, "run", callbacks=[Hooks()], eval_freq=30, eval_episodes=1)
+    assert re.fullmatch(r"<(g?s){20}(u?g?s){10}e(u?g?s){20}e>", "".join(events))
+    assert events.count("u") == agent.updates == 15
+    assert events.count("g") == len(Path("run/episodes.csv").read_text().splitlines()) - 1
+    parts = summary("run")["seconds_on"]
+    assert parts.keys() == {
+        *("acting", "updates", "environments", "storing", "callbacks", "evaluation", "checkpoints")
+    }
+    assert sum(parts.values()) == pytest.approx(summary("run")["seconds"], abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("rule", "stops_at"), [({"target": 5}, 30), ({"patience": 2}, 50), ({"patience": 1}, 20)]
+)
+def test_early_stopping_also_across_a_resume(rule, stops_at, monkeypatch):
+    agent, evaluate = scoring(3, 2, 5, 5, 4, 9, 9)
+    monkeypatch.setattr(agents.DQN, "_evaluate", evaluate)
+    stop = [callbacks.EarlyStopping(**rule), At(stops_at - 3, crash)]
+    with pytest.raises(Crash):
+        agents.train(agent, "run", eval_freq=10, save_freq=5, callbacks=stop)
+    for _ in range(2):
+        assert agents.resume("run", callbacks=[callbacks.EarlyStopping(**rule)]).steps == stops_at
+
+
+def test_the_best_model_is_kept_even_from_a_last_evaluation(monkeypatch):
+    agent, evaluate = scoring(1, 4, 7, 6, 2, 5, total_timesteps=30)
+    monkeypatch.setattr(agents.DQN, "_evaluate", evaluate)
+    agents.train(agent, "run", eval_freq=20)
+    agents.resume("run", total_timesteps=60)
+    best = state.load("run/best.safetensors", "agent")
+    assert (best["steps"], best["eval_return"], summary("run")["eval_return"]) == (30, 7, 5)
+
+
+def test_they_work_with_learn_alone():
+    agent = agents.DQN("CartPole-v1", **SETTINGS)
+    all_three = [callbacks.Evaluation(40, 1), callbacks.SaveBest("best"), callbacks.CSVLog("log")]
+    agent.learn(60, all_three).learn(60, all_three)
+    lengths = np.loadtxt("log", delimiter=",", skiprows=1)[:, [0, 3]]
+    assert np.array_equal(lengths[:, 0], lengths[:, 1].cumsum())
+    assert lengths[0, 0] < 60 < lengths[-1, 0]
+    assert agents.load("best").steps in (40, 80, 120)
+    assert agent.learn(100, [At(125, lambda agent: agent.stop())]).learn(5).steps == 130
+    with pytest.raises(FileExistsError, match="another file"):
+        agent.learn(1, [callbacks.CSVLog("log")])
+
+
+class HoldsASet(agents.Callback):
+    state_attributes = ("seen",)
+    seen = frozenset()
+
+
+@pytest.mark.parametrize(
+    ("make", "complaint"),
+    [
+        (lambda: callbacks.EarlyStopping(), "needs a target"),
+        (lambda: callbacks.EarlyStopping(target=1), "Set eval_freq"),
+        (lambda: callbacks.Evaluation(-1), "0 or more"),
+        (lambda: callbacks.SaveBest, "an instance"),
+        (HoldsASet, "cannot hold this frozenset"),
+    ],
+)
+def test_a_mistake_is_explained_before_the_first_step(make, complaint):
+    agent = agents.DQN("CartPole-v1")
+    with pytest.raises((ValueError, TypeError), match=complaint):
+        agents.train(agent, "run", callbacks=[make()])
+    assert agent.steps == 0
