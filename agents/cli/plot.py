@@ -22,8 +22,8 @@ RUNS = "run folders, folders of them, or episodes.csv or Stable-Baselines3's mon
 
 @dataclass(frozen=True, kw_only=True)
 class CurveConfig:
-    x: Literal["steps", "frames", "time"] = setting(
-        "steps", "what returns are drawn against", also=("x_axis", "against")
+    x_axis: Literal["steps", "frames", "time"] = setting(
+        "steps", "what returns are drawn against", also=("x",)
     )
     bins: int = setting(0, "points of a curve; fewer are smoother", least=1, most=10_000)
     reference: Literal["auto", "all", "none"] = setting(
@@ -37,6 +37,7 @@ class PlotConfig(CurveConfig):
         "curves", "values are predicted against real returns; the last three take one run"
     )
     out: str = setting("", "a .png, .svg or .pdf; by default the figure's name", also=("o",))
+    caption: bool = setting(True, "the small print under it, which says how it was made")
     seed: int = setting(0, "decides the games played for the last four figures", least=0)
 
 
@@ -72,6 +73,8 @@ def plot(given: dict[str, Any]) -> None:
         figure = _values(found, config.seed, loading)
     else:
         figure = _curves_or_scores(found, config)
+    if not config.caption:
+        style.remove_caption(figure)
     write_whole(out, style.render(figure, out.suffix.lower()[1:]))
     print(f"wrote {out}")
 
@@ -79,7 +82,16 @@ def plot(given: dict[str, Any]) -> None:
 def _values(found: list["Run"], seed: int, loading: saved.Loading) -> "Figure":
     from agents.report import values
 
-    traces = {run: values.measure(saved.load(run.model, loading), seed) for run in found}
+    traces, reasons = {}, {}
+    for run in found:
+        try:
+            traces[run] = values.measure(saved.load(run.model, loading), seed)
+        except ValueError as error:
+            reasons[run] = error
+    if not traces:
+        raise reasons[found[0]]
+    for run, reason in reasons.items():
+        print(f"{run.path} is left out: {reason}")
     return values.draw(values.by_group(traces))
 
 
@@ -97,7 +109,7 @@ def _curves_or_scores(found: list["Run"], config: PlotConfig) -> "Figure":
         print(saved.columns(comparison.table()), textwrap.fill(comparison.method, 100), sep="\n")
         if config.figure == "scores":
             return scores.draw(comparison, found)
-    figure = curves.draw(found, config.x, config.bins, config.reference)
+    figure = curves.draw(found, config.x_axis, config.bins, config.reference)
     for run in found:
         if not len(run.returns):
             print(f"{run.path} is left out: no game has ended in it")

@@ -40,7 +40,7 @@ def report(given: dict[str, Any]) -> None:
     out = saved.out_file(config.out, "report.html", ("html", "htm"))
     found = runs.find(given["paths"], given.get("label", ()), loading.env or None)
     sheet = page.Page(found, config.title)
-    sheet.add_curves(config.x, config.bins, config.reference)
+    sheet.add_curves(config.x_axis, config.bins, config.reference)
     sheet.add_close_ups(
         lambda run: saved.load(run.model, loading), config.close_ups, config.seconds, config.seed
     )

@@ -1,6 +1,6 @@
 """A forward pass, written down as ONNX nodes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -64,14 +64,15 @@ class Recording:
     def node_of(self, array: Array) -> Node:
         """An array that no op made is a constant, unless it is one that an op made, reshaped."""
         if id(array) not in self._known:
-            twin = self._find(lambda other: _is_reshaped(array, other))
+            twins = (
+                node
+                for other, node in self._known.values()
+                if node.kind != "Constant" and _is_reshaped(array, other)
+            )
+            twin = next(twins, None)
             node = self("Reshape", twin, list(array.shape)) if twin else constant(array)
             self.remember(array, node)
         return self._known[id(array)][1]
-
-    def _find(self, test: Callable[[Array], bool]) -> Node | None:
-        computed = (pair for pair in self._known.values() if pair[1].kind != "Constant")
-        return next((node for array, node in computed if test(array)), None)
 
     def _as_node(self, x: Any) -> Node:
         if isinstance(x, Node):
@@ -98,10 +99,13 @@ def in_order(result: Node) -> list[Node]:
 
 
 def _is_reshaped(view: Array, array: Array) -> bool:
-    owner = array if array.base is None else array.base
     return (
-        view.base is owner
-        and (view.size, view.dtype) == (array.size, array.dtype) == (owner.size, owner.dtype)
+        _address(view) == _address(array)
+        and (view.size, view.dtype) == (array.size, array.dtype)
         and view.flags.c_contiguous
         and array.flags.c_contiguous
     )
+
+
+def _address(array: Array) -> int:
+    return array.data.ptr if device.on_gpu(array) else array.ctypes.data

@@ -88,7 +88,9 @@ def _record(module: nn.Module, example: np.ndarray) -> tuple[Node, nn.Tensor]:
 
     def watch(event: str, subject: Any, arguments: tuple[Any, ...], run: Callable[[], Any]) -> Any:
         if event == "to host" and g.is_computed(getattr(subject, "data", None)):
-            raise ExportError(f"{tracing.users_line()} looks at a tensor's values. {USES_VALUES}")
+            outside = [f for f in tracing.callers() if f.f_globals is not globals()]
+            line = tracing.users_line((frame, frame.f_lineno) for frame in outside)
+            raise ExportError(f"{line} looks at a tensor's values. {USES_VALUES}")
         if event != "forward":
             return run()
         if type(subject) not in FORMS:
@@ -114,9 +116,9 @@ def _translate(g: Recording, op: nn.Op, arguments: tuple[Any, ...], result: Any)
         g.dtype = promoted if promoted.kind == "f" else np.dtype(np.int64)
     nodes = []
     for x in operands:
-        array = x if device.is_array(x) else np.array(x, g.dtype)
-        node = g.node_of(array) if array.dtype == g.dtype else g.cast(g.node_of(array), g.dtype)
-        node.shape = array.shape
+        node = g.node_of(x) if device.is_array(x) else constant(np.array(x, g.dtype))
+        node = node if getattr(x, "dtype", g.dtype) == g.dtype else g.cast(node, g.dtype)
+        node.shape = getattr(x, "shape", ())
         nodes.append(node)
     node = FORMS[type(op)](g, op, *nodes)
     return node if g.dtype == result.dtype else g.cast(node, result.dtype)

@@ -48,7 +48,7 @@ class Archive:
 
     def read(self, name: str, most: int = MOST_BYTES) -> bytes:
         if name not in self.names:
-            raise ValueError(f"it holds no {name}")
+            raise ValueError(f"it holds no {name}, so it is cut short or is another kind of zip")
         member, most = self.zip.getinfo(name), min(most, self.bytes_left)
         if member.file_size > most:
             raise ValueError(f"its {name} unpacks to {member.file_size:,} bytes, over {most:,}")

@@ -90,8 +90,9 @@ def draw_filters(specimen: Specimen) -> Figure:
     weights = nn.to_numpy(first.weight)[:MOST_MAPS, ..., :8]
     _, height, width, channels = weights.shape
     # Each filter is a strip of its channels, one beside the other.
-    strips = np.array([_tiled(np.moveaxis(one, -1, 0), channels, gap=0) for one in weights])
-    sheet = _tiled(strips, max(16 // channels, 1), gap=max(width // 3, 1))
+    tiles = _enlarged(np.moveaxis(weights, -1, 1), 32)
+    strips = np.array([_tiled(one, channels, gap=2) for one in tiles])
+    sheet = _tiled(strips, max(16 // channels, 1), gap=14)
     figure = Figure((8, min(6.8 * sheet.shape[0] / sheet.shape[1], 12) + 0.5))
     axes, limit = figure.subplots(), abs(weights).max() or 1
     image = _show(axes, sheet, cmap="RdBu_r", vmin=-limit, vmax=limit)
@@ -138,20 +139,21 @@ def draw_saliency(specimen: Specimen) -> Figure:
     task = specimen.agent.task
     if not task.has_images:
         raise ValueError("saliency is drawn over a frame, and this agent does not see images.")
-    figure = Figure((8, 3))
-    row = figure.subplots(1, len(specimen.moments), squeeze=False)[0]
-    for axes, (step, moment) in zip(row, specimen.moments.items(), strict=True):
+    height, width = specimen.moments[specimen.telling].screens[0].shape[:2]
+    figure = Figure((8, 0.5 + 2 * min(1.92 * height / width, 4)))
+    pairs = figure.subplots(2, len(specimen.moments), squeeze=False).T
+    for (above, axes), (step, moment) in zip(pairs, specimen.moments.items(), strict=True):
         heat = cv2.GaussianBlur(specimen.saliency(step).sum(axis=-1), (0, 0), 1)
         heat /= heat.max() or 1
         screen = moment.screens[0]
         top, bottom, left, right = task.protocol.crop if task.game else (0, 0, 0, 0)
-        height, width = screen.shape[:2]
+        _show(above, screen)
         _show(axes, screen.mean(axis=-1), cmap="gray", vmin=0, vmax=300)
         seen = (left - 0.5, width - right - 0.5, height - bottom - 0.5, top - 0.5)
         axes.imshow(heat, "autumn", alpha=0.85 * heat**1.5, extent=seen, interpolation="bilinear")
         axes.set(xlim=(-0.5, width - 0.5), ylim=(height - 0.5, -0.5))
         action = f": {specimen.action_names[moment.action]}" if specimen.action_names else ""
-        axes.set_title(f"step {step}{action}", fontsize=9.5)
+        above.set_title(f"step {step}{action}", fontsize=9.5)
     style.caption(
         figure,
         "Where a change of pixels would most move the network's greatest output: the size of its "
@@ -170,10 +172,14 @@ def _as_sheet(output: np.ndarray) -> np.ndarray:
     low, high = output.min(), np.percentile(output, 99.5, method="higher")
     scaled = ((output - low) / (high - low or 1)).clip(0, 1)
     if output.ndim == 3:
-        maps = np.moveaxis(scaled, -1, 0)[:MOST_MAPS]
-        maps = maps.repeat(zoom := math.ceil(16 / maps.shape[2]), 1).repeat(zoom, 2)
+        maps = _enlarged(np.moveaxis(scaled, -1, 0)[:MOST_MAPS], 16)
         return _tiled(maps, MAPS_A_ROW, gap=math.ceil(maps.shape[2] / 16))
     return _tiled(scaled.reshape(-1, 1, 1)[: 64 * 32], 64, gap=0)
+
+
+def _enlarged(tiles: np.ndarray, least_width: int) -> np.ndarray:
+    zoom = math.ceil(least_width / tiles.shape[-1])
+    return tiles.repeat(zoom, axis=-2).repeat(zoom, axis=-1)
 
 
 def _tiled(tiles: np.ndarray, across: int, gap: int) -> np.ndarray:

@@ -113,7 +113,7 @@ class Page:
                 "group": run.label,
                 "env": run.env or "",
                 "seed": _formatted(run.config.get("seed"), "d"),
-                "steps": _formatted(run.summary.get("steps", run.steps.max(initial=0)), ",.0f"),
+                "steps": _formatted(run.total_steps, ",.0f"),
                 "steps/s": _formatted(run.summary.get("steps_per_second"), ",.0f"),
                 "training return": _formatted(training, ",.1f"),
                 "evaluation return": _formatted(evaluation, ",.1f"),

@@ -59,6 +59,10 @@ class Run:
     def frames_a_step(self) -> int:
         return self.config.get("frame_skip", FRAME_SKIP) if self.game else 1
 
+    @property
+    def total_steps(self) -> float:
+        return max(self.summary.get("steps", 0), self.steps.max(initial=0))
+
     def shown_settings(self) -> dict[str, Any]:
         idle = ["format_version", "versions"]
         idle += [] if self.game else [rule.name for rule in dataclasses.fields(AtariProtocol)]

@@ -80,6 +80,10 @@ def compare(runs: Sequence[Run]) -> Comparison:
         f"Each run's {source}, on {len(shared)} games, where 0% is a random player and 100% a "
         "human. Intervals are 95%, from a bootstrap of each game's runs, and need more than one."
     )
+    lengths = [run.total_steps for run in scored]
+    if min(lengths) < 0.9 * max(lengths):
+        ends = (style.with_suffix(float(f"{end(lengths):.3g}")) for end in (min, max))
+        method += " The runs differ in length, from {} to {} steps.".format(*ends)
     left_out = [game for game in games if game not in shared]
     left_out += [label for label in grouped(scored, "label") if label not in samples]
     if left_out:

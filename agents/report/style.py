@@ -12,6 +12,8 @@ from matplotlib.figure import Figure, SubFigure
 
 FORMATS = ("png", "svg", "pdf")
 DOTS_AN_INCH = 150
+CAPTION_LINE = 0.14
+"""In inches."""
 GREY = "#666666"
 
 # Okabe and Ito's colours, which the colour-blind can tell apart.
@@ -61,8 +63,14 @@ def caption(figure: Figure, text: str) -> None:
     """Small print under the figure, which grows to hold it."""
     width, height = figure.get_size_inches()
     lines = textwrap.wrap(text, int(width * 16))
-    figure.set_size_inches(width, height + 0.14 * len(lines))
+    figure.set_size_inches(width, height + CAPTION_LINE * len(lines))
     figure.supxlabel("\n".join(lines), x=0.01, ha="left", fontsize=8, color=GREY)
+
+
+def remove_caption(figure: Figure) -> None:
+    width, height = figure.get_size_inches()
+    figure.set_size_inches(width, height - CAPTION_LINE * len(figure.get_supxlabel().splitlines()))
+    figure.supxlabel("")
 
 
 def with_suffix(number: float, position: Any = None) -> str:

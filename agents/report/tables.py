@@ -41,14 +41,15 @@ def read(path: Path, layouts: Sequence[Sequence[str]]) -> Table:
     try:
         top, delimiter, places = _find_header(lines, layouts)
         rows = lines[top + 1 :]
+        if re.fullmatch(r'"[^"]*"', lines[top]):  # A spreadsheet took each line for one cell.
+            rows = [row.strip('"') for row in rows]
         if rows and rows[-1].count(delimiter) < lines[top].count(delimiter):
             rows.pop()
-        values = _read_plain(rows, places) if delimiter == "," else None
-        if values is None:
-            values = _read_formatted(rows, top + 2, delimiter, places)
+        columns = _read_plain(rows, places) if delimiter == "," else None
+        columns = columns or _read_formatted(rows, top + 2, delimiter, places)
     except (ValueError, csv.Error) as error:
         raise ValueError(f"{path}: {error}") from None
-    return Table("\n".join(lines[:top]), dict(zip(places, values.T, strict=True)))
+    return Table("\n".join(lines[:top]), columns)
 
 
 def _find_header(
@@ -66,7 +67,7 @@ def _find_header(
     raise ValueError(f"no header names the columns {wanted}. Save it as CSV in UTF-8, with one.")
 
 
-def _read_plain(rows: list[str], places: dict[str, int]) -> np.ndarray | None:
+def _read_plain(rows: list[str], places: dict[str, int]) -> dict[str, np.ndarray] | None:
     """Many times faster than reading cell by cell, and enough for what a program wrote."""
     if any(rows):
         with contextlib.suppress(ValueError):
@@ -76,13 +77,13 @@ def _read_plain(rows: list[str], places: dict[str, int]) -> np.ndarray | None:
             )
             counts = values[:, [name in COUNTS for name in places]]
             if np.isfinite(values).all() and (counts == counts.round()).all():
-                return values
+                return dict(zip(places, values.T, strict=True))
     return None
 
 
 def _read_formatted(
     rows: list[str], first_line: int, delimiter: str, places: dict[str, int]
-) -> np.ndarray:
+) -> dict[str, np.ndarray]:
     cells = []
     reader = csv.reader(rows, delimiter=delimiter, skipinitialspace=delimiter != "\t")
     for row in reader:
@@ -91,7 +92,12 @@ def _read_formatted(
         if any(texts.values()) and not all(text.lower() == name for name, text in texts.items()):
             cells += [Cell(first_line + reader.line_num - 1, *pair) for pair in texts.items()]
     decimal_mark = _decimal_mark(cells, delimiter)
-    return np.array([_number(cell, decimal_mark) for cell in cells]).reshape(-1, len(places))
+    by_name = {name: cells[i :: len(places)] for i, name in enumerate(places)}
+    return {
+        name: np.array([_number(cell, decimal_mark) for cell in column])
+        for i, (name, column) in enumerate(by_name.items())
+        if i < 2 or not column or any(cell.text for cell in column)  # Else it was cleared.
+    }
 
 
 def _tidy(text: str) -> str:

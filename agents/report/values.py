@@ -21,6 +21,7 @@ MOST_UNSEEN = 0.05
 """A step counts if the rewards after the game was cut off could weigh no more than this in it."""
 STEPS_DRAWN = 600
 MOST_TRACES = 4
+PREDICTED, REAL = style.COLOURS[1], "black"
 
 
 class Trace(NamedTuple):
@@ -44,7 +45,7 @@ def discounted_returns(
     return returns, unseen
 
 
-def measure(agent: Agent, seed: int = 0, steps: int = STEPS) -> Trace:
+def measure(agent: Agent, seed: int = 0) -> Trace:
     """Rewards are clipped and lives end as they do in training, since that is what Q predicts."""
     gamma = getattr(agent.config, "gamma", None)
     if gamma is None or not hasattr(agent, "q_values"):
@@ -52,10 +53,10 @@ def measure(agent: Agent, seed: int = 0, steps: int = STEPS) -> Trace:
     parts: list[np.ndarray] = []
     with contextlib.closing(Player(agent, seed)) as player:
         played = 0
-        while played < steps:
+        while played < STEPS:
             game = [
                 (moment.q_values[moment.action], moment.reward, moment.terminated)
-                for moment in itertools.islice(player.game(), steps)
+                for moment in itertools.islice(player.game(), STEPS)
                 if moment.q_values is not None
             ]
             predicted, rewards, terminated = np.array(game, float).T
@@ -84,15 +85,15 @@ def by_group(traces: Mapping[Run, Trace]) -> dict[str, list[Trace]]:
 def draw(traces: Mapping[str, Sequence[Trace]]) -> Figure:
     """By label, a trace for each seed."""
     drawn = list(traces)[:MOST_TRACES]
-    heights = [2.0] * len(drawn) + [0.9 + 0.4 * len(traces)]
+    heights = 1.1 + 1.6 * len(drawn), 0.7 + 0.6 * len(traces)
     figure = Figure((8, sum(heights)))
-    above, below = style.split(figure, sum(heights[:-1]), heights[-1])
+    above, below = style.split(figure, *heights)
     rows = above.subplots(len(drawn), squeeze=False, sharex=True)[:, 0]
     for axes, label in zip(rows, drawn, strict=True):
         _draw_trace(axes, traces[label][0], label)
     rows[-1].set_xlabel("steps played")
     above.legend(*rows[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
-    _draw_excess(below.subplots(), traces)
+    _draw_means(below.subplots(), traces)
     style.caption(
         figure,
         "Returns are discounted, and rewards clipped, as in training. Steps too near a time limit "
@@ -109,27 +110,27 @@ def _draw_trace(axes: Axes, trace: Trace, label: str) -> None:
         np.insert(column, starts, np.nan)
         for column in (np.arange(len(games), dtype=float), predicted, returns)
     )
-    axes.plot(x, predicted, ".-", color=style.COLOURS[1], ms=1.5, label="predicted Q(s, a)")
-    axes.plot(x, returns, ".-", color="black", lw=1, ms=1, label="the return that followed")
+    axes.plot(x, predicted, ".-", color=PREDICTED, ms=1.5, label="predicted Q(s, a)")
+    axes.plot(x, returns, ".-", color=REAL, lw=1, ms=1, label="the return that followed")
     axes.set_title(textwrap.shorten(label, 90), loc="left")
     axes.set_ylabel("value")
     axes.margins(x=0)
     axes.grid()
 
 
-def _draw_excess(axes: Axes, traces: Mapping[str, Sequence[Trace]]) -> None:
+def _draw_means(axes: Axes, traces: Mapping[str, Sequence[Trace]]) -> None:
     labels = []
     for y, (label, seeds) in enumerate(traces.items()):
-        excess = [np.mean(trace.predicted - trace.returns) for trace in seeds]
-        axes.barh(y, np.mean(excess), 0.55, color=style.COLOURS[1], alpha=0.45)
-        axes.scatter(excess, [y] * len(excess), s=14, color="black", zorder=3)
-        labels.append(
-            f"{textwrap.shorten(label, 40)}: {np.mean(excess):+.3g}".replace(": -", ": −")
-        )
+        means = np.array([[trace.predicted.mean(), trace.returns.mean()] for trace in seeds]).T
+        for of_runs, at, colour in zip(means, (y - 0.18, y + 0.18), (PREDICTED, REAL), strict=True):
+            axes.barh(at, of_runs.mean(), 0.34, color=colour, alpha=0.45)
+            axes.scatter(of_runs, [at] * len(of_runs), s=12, color=colour, zorder=3)
+        excess = np.mean(means[0] - means[1])
+        verdict = f"{'over' if excess > 0 else 'under'}estimates by {abs(excess):.3g}"
+        labels.append(f"{textwrap.fill(label, 36, max_lines=2)}\n{verdict}")
     axes.axvline(0, color="black", linewidth=0.8)
-    axes.use_sticky_edges = False
     axes.set_yticks(range(len(labels)), labels)
-    axes.set_ylim(len(labels) - 0.4, -0.6)
-    axes.set_xlabel("predicted less real; above 0 is an overestimate")
+    axes.set_ylim(len(labels) - 0.45, -0.55)
+    axes.set_xlabel("mean value")
     axes.tick_params(axis="y", length=0)
     axes.grid(axis="x")
