@@ -88,7 +88,7 @@ def main() -> None:
     if not gpu:
         compare("Learning CartPole", agents.DQN("CartPole-v1", **SHARED), steps=500)
     for envs in (16, 64) if gpu else (4,):
-        agent = agents.DQN("pong", preset="fast", num_envs=envs, **SHARED)
+        agent = agents.DQN("pong", preset="fast", input_scaling="unit", num_envs=envs, **SHARED)
         work = f"Learning Pong, nature network, {envs} envs"
         compare(work, agent, steps=envs * (32 if gpu else 12), with_sb3=envs <= 16)
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import nnet_gpu as nn
 from nnet_gpu import ops
-from nnet_gpu.kernels import convolution
+from nnet_gpu.kernels import patches
 from nnet_gpu.kernels.gemm import Size, choose_tiling
 from nnet_gpu.kernels.geometry import slide
 from nnet_gpu.ops.products import Convolution
@@ -67,8 +67,29 @@ def test_any_convolution_in_numpy(case):
 
 @pytest.mark.parametrize("images_at_a_time", [1, 2])
 def test_numpy_works_through_a_batch_in_parts(monkeypatch, images_at_a_time):
-    monkeypatch.setattr(convolution, "PATCH_BYTES", images_at_a_time * 4 * 4 * 3 * 3 * 2 * 4)
+    monkeypatch.setattr(patches, "PATCH_BYTES", images_at_a_time * 4 * 4 * 3 * 3 * 2 * 4)
     check_convolution((5, 9, 9, 2), (3, 3, 3, 2), stride=2)
+
+
+@given(convolutions(), st.sampled_from([1, 2, 4, 8]), st.sampled_from([0, 0.02, 0.3]))
+def test_numpy_skips_the_patches_that_are_all_zero(case, channels, density):
+    image, weight = ((*shape[:-1], channels) for shape in case[:2])
+    x = small_integers(image) * (np.random.default_rng(0).random(image) < density)
+    x = np.concatenate([0 * x[:1], x])
+    assert patches.is_sparse(x)
+    assert_matches_torch(
+        lambda *inputs: ops.conv2d(*inputs, **case[2], activation="relu"),
+        lambda *inputs: torch_conv2d(*inputs, **case[2]).relu(),
+        x,
+        small_integers(weight, seed=1),
+        small_integers(weight[:1], seed=2),
+        tolerance=0,
+    )
+
+
+def test_a_weight_that_is_nan_shows_even_on_a_black_image():
+    y = ops.conv2d(np.zeros((1, 2, 2, 4)), np.full((1, 2, 2, 4), np.nan))
+    assert np.isnan(y.item())
 
 
 @settings(max_examples=15)

@@ -4,7 +4,6 @@ x: (images, *inputs, channels); weight: (filters, *taps, channels); y: (images, 
 """
 
 import math
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,41 +17,56 @@ from nnet_gpu.kernels.geometry import (
     axis_constants,
     outputs_of,
     taps_of,
-    windows,
 )
 from nnet_gpu.kernels.launcher import Twins, float_type, packed
+from nnet_gpu.kernels.patches import is_sparse, nonzero_patches, patches_of
 from nnet_gpu.precisions import rounded
 
 SOURCE = Path(__file__).with_suffix(".cu")
 
-PATCH_BYTES = 3 << 19
-"""NumPy spreads out this much of the patches at a time, so that they are still in the cache when
-the product reads them."""
-
 
 @Twins
-def forward(x: Array, weight: Array, bias: Array | None, geometry: Geometry, relu: bool) -> Array:
+def forward(
+    x: Array,
+    weight: Array,
+    bias: Array | None,
+    geometry: Geometry,
+    relu: bool,
+    kept: list | None = None,
+) -> Array:
+    """NumPy may leave patches in `kept`, so that `weight_grads` need not find them again."""
     dtype = float_type(x, weight, bias)
     x, weight = rounded(x, dtype), rounded(weight, dtype)
     if not geometry:
         return _finish(np.matmul(x, weight.T, dtype=dtype), bias, relu)
     y = np.empty((len(x), *outputs_of(geometry), len(weight)), dtype)
-    for images, patches in _patches(x, geometry):
-        np.matmul(patches, _rows(weight).T, out=_pixels(y[images]), dtype=dtype)
-        _finish(y[images], bias, relu)
+    pixels, filters = _pixels(y), _rows(weight).T
+    if is_sparse(x):
+        # What a patch of zeros gives is worked out too, since 0 · ∞ is not 0.
+        zeros = np.zeros((y.shape[-2], len(filters)), dtype)
+        y[...] = _finish(zeros @ filters, bias, relu)
+        rows, patches = nonzero_patches(x, geometry)
+        pixels[rows] = _finish(np.matmul(patches, filters, dtype=dtype), bias, relu)
+        if kept is not None:
+            kept.append((rows, patches))
+    else:
+        for part, patches in patches_of(x, geometry):
+            _finish(np.matmul(patches, filters, out=pixels[part], dtype=dtype), bias, relu)
     return y
 
 
 @Twins
-def weight_grads(grad: Array, x: Array, geometry: Geometry) -> tuple[Array, Array]:
+def weight_grads(
+    grad: Array, x: Array, geometry: Geometry, kept: list | None = None
+) -> tuple[Array, Array]:
     """The gradients of the weights and of the bias."""
     grad, x = rounded(grad, grad.dtype), rounded(x, grad.dtype)
     if not geometry:
         return grad.T @ x, np.add.reduce(grad)
     weight_grad = np.zeros((grad.shape[-1], *taps_of(geometry), x.shape[-1]), grad.dtype)
-    for images, patches in _patches(x, geometry):
-        _rows(weight_grad)[...] += _pixels(grad[images]).T @ patches
     pixels = _pixels(grad)
+    for rows, patches in kept or patches_of(x, geometry):
+        _rows(weight_grad)[...] += pixels[rows].T @ patches
     # Far quicker than a sum down so many short rows.
     return weight_grad, np.ones(len(pixels), pixels.dtype) @ pixels
 
@@ -80,20 +94,6 @@ def _finish(y: np.ndarray, bias: np.ndarray | None, relu: bool) -> np.ndarray:
     return y
 
 
-def _patches(x: np.ndarray, geometry: Geometry) -> Iterator[tuple[slice, np.ndarray]]:
-    """A few images at a time: one row for each output pixel, with all that its window covers."""
-    view = windows(x, geometry)
-    width = math.prod(taps_of(geometry)) * x.shape[-1]
-    step = max(PATCH_BYTES // (math.prod(view.shape[1:]) * x.itemsize), 1)
-    if view.strides[-2:] == (x.shape[-1] * x.itemsize, x.itemsize):
-        # A line of a window lies in one piece, and is copied twice as fast as one item of bytes.
-        line = math.prod(view.shape[-2:])
-        view = view.reshape(*view.shape[:-2], line).view(f"V{line * x.itemsize}")
-    for start in range(0, len(x), step):
-        images = slice(start, start + step)
-        yield images, np.ascontiguousarray(view[images]).view(x.dtype).reshape(-1, width)
-
-
 def _pixels(images: np.ndarray) -> np.ndarray:
     return images.reshape(-1, images.shape[-1])
 
@@ -103,7 +103,14 @@ def _rows(weight: np.ndarray) -> np.ndarray:
 
 
 @forward.on_gpu
-def _(x: Array, weight: Array, bias: Array | None, geometry: Geometry, relu: bool) -> Array:
+def _(
+    x: Array,
+    weight: Array,
+    bias: Array | None,
+    geometry: Geometry,
+    relu: bool,
+    kept: list | None = None,
+) -> Array:
     dtype = float_type(x, weight, bias)
     y = module_of(x).empty((len(x), *outputs_of(geometry), len(weight)), dtype)
     size = gemm.Size(math.prod(y.shape[:-1]), len(weight), math.prod(weight.shape[1:]))
@@ -114,7 +121,7 @@ def _(x: Array, weight: Array, bias: Array | None, geometry: Geometry, relu: boo
 
 
 @weight_grads.on_gpu
-def _(grad: Array, x: Array, geometry: Geometry) -> tuple[Array, Array]:
+def _(grad: Array, x: Array, geometry: Geometry, kept: list | None = None) -> tuple[Array, Array]:
     xp, dtype, filters = module_of(x), grad.dtype, grad.shape[-1]
     weight_grad = xp.empty((filters, *taps_of(geometry), x.shape[-1]), dtype)
     bias_grad = xp.empty(filters, dtype)

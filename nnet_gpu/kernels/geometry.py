@@ -104,10 +104,14 @@ def axis_constants(geometry: Geometry) -> dict[str, tuple[int, ...]]:
 
 def windows(x: np.ndarray, geometry: Geometry, fill: float = 0) -> np.ndarray:
     """(images, *inputs, channels), padded with `fill` → (images, *outputs, *taps, channels)"""
-    if any(axis.padded > axis.inputs for axis in geometry):
-        sides = [(0, 0), *((axis.before, axis.after) for axis in geometry), (0, 0)]
-        x = np.pad(x, sides, constant_values=fill)
-    return _view_as_windows(x, geometry)
+    return _view_as_windows(padded(x, geometry, fill), geometry)
+
+
+def padded(x: np.ndarray, geometry: Geometry, fill: float = 0) -> np.ndarray:
+    if not any(axis.before or axis.after for axis in geometry):
+        return x
+    sides = [(0, 0), *((axis.before, axis.after) for axis in geometry), (0, 0)]
+    return np.pad(x, sides, constant_values=fill)
 
 
 def add_windows(
@@ -125,22 +129,22 @@ def add_windows(
     first, *others = itertools.product(*blocks)
     values = values_at(first)
     shape = (len(values), *(axis.padded for axis in geometry), values.shape[-1])
-    padded = np.zeros(shape, values.dtype)
-    places: Any = _view_as_windows(padded, geometry)
+    sums = np.zeros(shape, values.dtype)
+    places: Any = _view_as_windows(sums, geometry)
     places[..., *first, :] = values
     for taps in others:
         place = places[..., *taps, :]
         place += values_at(taps)
-    return padded[:, *(slice(axis.before, axis.before + axis.inputs) for axis in geometry)]
+    return sums[:, *(slice(axis.before, axis.before + axis.inputs) for axis in geometry)]
 
 
-def _view_as_windows(padded: np.ndarray, geometry: Geometry) -> np.ndarray:
-    image, *spatial, channel = padded.strides
+def _view_as_windows(x: np.ndarray, geometry: Geometry) -> np.ndarray:
+    image, *spatial, channel = x.strides
     steps = list(zip(spatial, geometry, strict=True))
     strides = [step * axis.stride for step, axis in steps]
     strides += [step * axis.dilation for step, axis in steps]
-    shape = (len(padded), *outputs_of(geometry), *taps_of(geometry), padded.shape[-1])
-    return as_strided(padded, shape, (image, *strides, channel))
+    shape = (len(x), *outputs_of(geometry), *taps_of(geometry), x.shape[-1])
+    return as_strided(x, shape, (image, *strides, channel))
 
 
 def for_each_axis(name: str, value: Any, rank: int, least: int = 1) -> tuple[int, ...]:

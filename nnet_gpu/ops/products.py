@@ -29,7 +29,8 @@ class Convolution(Rectifier):
         if bias is not None and bias.shape != weight.shape[:1]:
             raise ValueError(f"the bias must have shape {weight.shape[:1]}, not {bias.shape}.")
         self.x, self.weight = x, weight
-        self.y = convolution.forward(x, weight, bias, self.geometry, self.relu)
+        self.kept: list[Any] = []
+        self.y = convolution.forward(x, weight, bias, self.geometry, self.relu, self.kept)
         return self.y
 
     def backward(self, grad: Array) -> tuple[Any, Any, Any]:
@@ -37,7 +38,7 @@ class Convolution(Rectifier):
         x_grad = weight_grad = bias_grad = None
         if any(self.needs_grad[1:]):
             # Only the optimizer waits for these, so the backward pass goes on beside them.
-            branch = streams.fork(convolution.weight_grads, grad, self.x, self.geometry)
+            branch = streams.fork(convolution.weight_grads, grad, self.x, self.geometry, self.kept)
             weight_grad, bias_grad = branch.split()
         if self.needs_grad[0]:
             before = Rectifier.behind(self._inputs[0])
