@@ -22,7 +22,7 @@ from agents.training.callbacks import Callback, Callbacks, Metrics
 from agents.training.stopwatch import Stopwatch
 from envs.task import Task
 from envs.vector import NotRepeatable, VectorEnv
-from nnet_gpu import Module, device, random, state, to_numpy
+from nnet_gpu import Module, device, precision, random, state, to_numpy
 from nnet_gpu.stateful import get_attributes, set_attributes
 
 
@@ -228,6 +228,7 @@ class Agent(abc.ABC):
         with (
             device.using(self.device),
             random.drawing_from(self._generator),
+            precision(self.config.precision),
             blas().limit(limits=self.config.threads),
         ):
             yield
@@ -271,8 +272,15 @@ class Agent(abc.ABC):
     def _observe(self, step: np.ndarray) -> None: ...
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """Those that this process may run on, or as many as its container's quota keeps busy."""
+    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
+    count = len(allowed) or os.cpu_count() or 1
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with contextlib.suppress(OSError, ValueError):  # No such cgroup, or its quota is "max".
+            quota, period = map(int, " ".join((cgroup / f).read_text() for f in files).split())
+            count = min(count, -(-quota // period)) if quota > 0 else count
+    return count
 
 
 @functools.cache

@@ -8,6 +8,7 @@ from typing import Literal
 
 from agents.settings import setting
 from envs.protocol import AtariProtocol
+from nnet_gpu.precisions import Precision
 from replay.layout import Place
 
 Preset = Literal["fast", "laptop", "nature", "dopamine", "cleanrl", "classic"]
@@ -26,6 +27,7 @@ class AgentConfig(AtariProtocol):
         0, "emulator processes, which never change results; 0 to choose", least=0
     )
     threads: int = setting(0, "BLAS threads, which change float32 sums; 0 to choose", least=0)
+    precision: Precision = setting("tf32", "how products round their operands; fp32 for never")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,7 @@
 """Double DQN (van Hasselt, Guez and Silver, 2016)."""
 
 from agents.dqn import DQN
-from agents.update_rules import value_of
+from agents.td import value_of_best
 from nnet_gpu import Tensor, streams
 
 
@@ -15,5 +15,5 @@ class DoubleDQN(DQN):
 
     def next_value(self, next_observations: Tensor) -> Tensor:
         target_q = streams.fork(self.target, next_observations)
-        best = self.online(next_observations).argmax(axis=-1)
-        return value_of(streams.join(target_q), best)
+        online_q = self.online(next_observations)
+        return value_of_best(streams.join(target_q), chooser=online_q)

@@ -16,12 +16,13 @@ from agents.custom_model import CustomModel, ModelSource
 from agents.exploration import EpsilonSchedule
 from agents.network_builder import NetworkBuilder
 from agents.q_function import QFunction
+from agents.td import td_loss
 from agents.training.callbacks import Metrics
 from agents.training.evaluation import Policy
 from agents.training.loop import crossings
-from agents.update_rules import move_towards, td_targets, value_of
+from agents.update_rules import move_towards
 from envs.task import EnvSource
-from nnet_gpu import device, losses, optim, state, streams
+from nnet_gpu import device, optim, state, streams
 from replay import Batch, Layout, Replay, kernels
 from replay.buffer import Draw
 
@@ -96,25 +97,26 @@ class DQN(Agent):
         """What each next observation is worth."""
         return self.target(next_observations).max(axis=-1)
 
-    def _targets(self, batch: Batch) -> nn.Tensor:
+    def _next_values(self, batch: Batch) -> nn.Tensor:
         with nn.no_grad(), self.online.evaluating():
-            next_values = self.next_value(self._q.as_input(batch.next_observations))
-            return td_targets(batch.returns, batch.discounts, next_values)
+            return self.next_value(self._q.as_input(batch.next_observations))
 
     @nn.capture
     def _update(self, sent: Draw | None) -> Metrics:
-        config = self.config
         batch = self.replay.sample(self._q.scaling, sent)
-        targets = streams.fork(self._targets, batch)
-        q = value_of(self.online(self._q.as_input(batch.observations)), batch.actions)
-        if config.loss == "mse":
-            loss = losses.mse(q, streams.join(targets), config.loss_reduction)
-        else:
-            loss = losses.huber(
-                q, streams.join(targets), config.max_td_error, config.loss_reduction
-            )
-        self.optimizer.minimize(loss)
-        return {"td_loss": loss, "q_values": q}
+        next_values = streams.fork(self._next_values, batch)
+        td = td_loss(
+            self.online(self._q.as_input(batch.observations)),
+            batch.actions,
+            batch.returns,
+            batch.discounts,
+            streams.join(next_values),
+            loss=self.config.loss,
+            delta=self.config.max_td_error,
+            reduction=self.config.loss_reduction,
+        )
+        self.optimizer.minimize(td.loss)
+        return {"td_loss": td.loss, "q_values": td.q_taken}
 
     @nn.capture
     def _sync_target(self) -> None:

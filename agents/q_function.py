@@ -13,7 +13,7 @@ class QFunction:
     input_shape: tuple[int, ...]
 
     def as_input(self, stacks: nn.Tensor) -> nn.Tensor:
-        return stacks.reshape(len(stacks), *self.input_shape)
+        return nn.Tensor.wrap(stacks.data.reshape(-1, *self.input_shape))
 
     def __call__(self, frames: nn.Array, slots: nn.Array) -> nn.Tensor:
         stacks = nn.Tensor.wrap(kernels.stack(frames, slots, self.scaling))

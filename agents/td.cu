@@ -20,14 +20,14 @@ extern "C" __global__ void pick_best(const real* __restrict__ values, const real
 extern "C" __global__ void td_huber(const real* __restrict__ q, const int* __restrict__ actions,
                                     const real* __restrict__ returns, const real* __restrict__ discounts,
                                     const real* __restrict__ next_values, const real* __restrict__ weights,
-                                    real* __restrict__ total, real* __restrict__ errors, real* __restrict__ q_grad,
+                                    real* __restrict__ total, real* __restrict__ notes, real* __restrict__ q_grad,
                                     real delta, real scale, int batch) {
   real sum = 0;
   for (long long i = threadIdx.x; i < batch; i += BLOCK) {
     const int taken = actions[i];
     const real error = q[i * ACTIONS + taken] - (returns[i] + discounts[i] * next_values[i]);
     const real clipped = clip(error, delta), slope = scale * clipped * (weights ? weights[i] : 1);
-    errors[i] = error;
+    notes[i] = q[i * ACTIONS + taken], notes[batch + i] = error;
     sum += slope * (error - clipped / 2);
     for (int action = 0; action < ACTIONS; action++) q_grad[i * ACTIONS + action] = action == taken ? slope : 0;
   }

@@ -2,15 +2,24 @@
 
 import math
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from nnet_gpu import Array, Tensor
-from nnet_gpu.autograd import FusedLoss
+from nnet_gpu.autograd import FusedLoss, as_tensor
 from nnet_gpu.device import module_of
 from nnet_gpu.kernels.launcher import Twins, blocks_for, float_type, launch, packed
 
 SOURCE = Path(__file__).with_suffix(".cu")
+
+
+class TDLoss(NamedTuple):
+    """Only the loss has a gradient. The others are (batch,)."""
+
+    loss: Tensor
+    q_taken: Tensor
+    errors: Tensor
 
 
 def value_of_best(values: Tensor, chooser: Tensor) -> Tensor:
@@ -33,12 +42,13 @@ def td_loss(
     delta: float = 1.0,
     reduction: str = "mean",
     weights: Tensor | None = None,
-) -> tuple[Tensor, Tensor]:
-    """The loss on the errors q[i, actions[i]] − (returns + discounts · next_values)[i], and those.
+) -> TDLoss:
+    """The loss on the errors q[i, actions[i]] − (returns + discounts · next_values)[i].
 
     `q` is (batch, actions), and it alone gets a gradient. The others are (batch,). The loss is that
     of `losses.huber` or `losses.mse`, with `weights` as the `sample_weight`.
     """
+    next_values = as_tensor(next_values)
     columns = [actions, returns, discounts, next_values, *([] if weights is None else [weights])]
     if q.ndim != 2 or any(column.shape != q.shape[:1] for column in columns):
         raise ValueError(
@@ -47,19 +57,22 @@ def td_loss(
         )
     delta, scale = {"huber": (delta, 1), "mse": (math.inf, 2)}[loss]
     count = {"mean": len(q), "sum": 1}[reduction]
-    errors = module_of(q.data).empty(len(q), float_type(q.data))
-    op = TemporalDifference([column.data for column in columns], delta, scale / count, errors)
-    return op(q), Tensor.wrap(errors)
+    notes = module_of(q.data).empty((2, len(q)), float_type(q.data))
+    op = TemporalDifference([column.data for column in columns], delta, scale / count, notes)
+    return TDLoss(op(q), Tensor.wrap(notes[0]), Tensor.wrap(notes[1]))
 
 
 class TemporalDifference(FusedLoss):
-    """`scale` times the sum of the errors' Huber losses. It leaves the errors in `errors`."""
+    """`scale` times the sum of the errors' Huber losses.
 
-    def __init__(self, columns: list[Array], delta: float, scale: float, errors: Array) -> None:
-        self.columns, self.delta, self.scale, self.errors = columns, delta, scale, errors
+    It leaves the Q-values of the actions, and their errors, in the two rows of `notes`.
+    """
+
+    def __init__(self, columns: list[Array], delta: float, scale: float, notes: Array) -> None:
+        self.columns, self.delta, self.scale, self.notes = columns, delta, scale, notes
 
     def forward(self, q: Array) -> Array:
-        total, self.slope = td_huber(q, self.columns, self.delta, self.scale, self.errors)
+        total, self.slope = td_huber(q, self.columns, self.delta, self.scale, self.notes)
         return total
 
     def backward(self, grad: Array) -> Array:
@@ -73,18 +86,19 @@ def pick_best(values: Array, chooser: Array) -> Array:
 
 @Twins
 def td_huber(
-    q: Array, columns: list[Array], delta: float, scale: float, errors: Array
+    q: Array, columns: list[Array], delta: float, scale: float, notes: Array
 ) -> tuple[Array, Array]:
     actions, returns, discounts, next_values, *weights = columns
     taken = np.arange(len(q)), actions
-    errors[...] = q[taken] - (returns + discounts * next_values)
+    notes[0] = q[taken]
+    notes[1] = errors = notes[0] - (returns + discounts * next_values)
     clipped = np.minimum(np.maximum(errors, -delta), delta)
     slopes = scale * clipped
     if weights:
         slopes *= weights[0]
-    q_grad = np.zeros(q.shape, errors.dtype)
+    q_grad = np.zeros(q.shape, notes.dtype)
     q_grad[taken] = slopes
-    return slopes @ (errors - clipped / 2), q_grad
+    return (slopes @ (errors - clipped / 2)).astype(notes.dtype), q_grad
 
 
 @pick_best.on_gpu
@@ -98,13 +112,13 @@ def _(values: Array, chooser: Array) -> Array:
 
 @td_huber.on_gpu
 def _(
-    q: Array, columns: list[Array], delta: float, scale: float, errors: Array
+    q: Array, columns: list[Array], delta: float, scale: float, notes: Array
 ) -> tuple[Array, Array]:
-    xp, dtype = module_of(q), errors.dtype
+    xp, dtype = module_of(q), notes.dtype
     total, q_grad = xp.empty((), dtype), xp.empty(q.shape, dtype)
     returns, discounts, next_values, *weights = (packed(column, dtype) for column in columns[1:])
     inputs = (packed(q, dtype), packed(columns[0], np.int32), returns, discounts, next_values)
     numbers = (dtype.type(delta), dtype.type(scale), np.int32(len(q)))
-    args = (*inputs, *(weights or [None]), total, errors, q_grad, *numbers)
+    args = (*inputs, *(weights or [None]), total, notes, q_grad, *numbers)
     launch(SOURCE, "td_huber", 1, args, real=dtype, ACTIONS=q.shape[1])
     return total, q_grad

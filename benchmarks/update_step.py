@@ -103,8 +103,10 @@ def main() -> None:
     nn.set_device(args.device)
     gpu = device.current().is_gpu
     for batch in args.batch:
-        agent = our_agent(args.network, batch_size=batch, threads=args.threads)
-        with agent._computing(), nn.precision(args.precision):
+        agent = our_agent(
+            args.network, batch_size=batch, threads=args.threads, precision=args.precision
+        )
+        with agent._computing():
             contenders = {OURS: our_update(agent)}
             for peer in args.peers or ["eager", "graph" if gpu else "eager-nchw", "jax"]:
                 if contender := peer_update(peer, agent, args):

@@ -115,7 +115,7 @@ class Replay(Stateful):
             raise RuntimeError("call start with the first frames before add.")
         if frames.shape != (expected := (self.layout.envs, *self.layout.frame_shape)):
             raise ValueError(f"frames must have shape {expected}, not {frames.shape}.")
-        cut = np.flatnonzero(truncated & ~terminated)
+        (cut,) = (truncated & ~terminated).nonzero()
         if len(cut):
             if last_frames is None:
                 raise ValueError("a truncated episode bootstraps from its end: pass last_frames.")

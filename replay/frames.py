@@ -35,6 +35,9 @@ class FrameStore(Stateful):
 
     def advance(self, frames: np.ndarray, restarted: np.ndarray) -> None:
         numbers = self._append(frames)
+        if self.stacks.shape[1] == 1:
+            self.stacks = numbers
+            return
         shifted = np.concatenate([self.stacks[:, 1:], numbers], axis=1)
         self.stacks = np.where(restarted[:, np.newaxis], numbers, shifted)
 

@@ -8,7 +8,6 @@ import pytest
 
 import agents
 import nnet_gpu as nn
-from agents import td
 from examples.op_with_kernel import Squareplus
 from nnet_gpu import layers, losses, ops, optim
 from nnet_gpu.fitting import OPTIMIZERS
@@ -41,8 +40,6 @@ def use_every_kernel():
     ) as agent:
         agent.learn(16).predict(np.zeros((84, 84, 4), np.uint8))
     Squareplus()(nn.Tensor([1.0]))
-    q, row = ops.ones((2, 3)), ops.ones(2)
-    td.td_loss(q, row, row, row, td.value_of_best(q, q))
     with nn.precision("bf16"):
         x = nn.Tensor(np.ones((2, 800), np.float32), requires_grad=True)
         layers.Dense(800, 4, activation="relu")(x).sum().backward()

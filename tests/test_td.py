@@ -10,8 +10,9 @@ from agents.td import td_loss, value_of_best
 def test_an_error_worked_out_on_paper(backend):
     q = nn.Tensor([[1, 5], [2, 0]], requires_grad=True)
     actions = nn.Tensor([1, 0], dtype=np.int32)
-    loss, errors = td_loss(q, actions, *map(nn.Tensor, ([1, 2.5], [0.5, 0], [2, 9])))
+    loss, q_taken, errors = td_loss(q, actions, *map(nn.Tensor, ([1, 2.5], [0.5, 0], [2, 9])))
     loss.backward()
+    assert nn.to_numpy(q_taken).tolist() == [5, 2]
     assert nn.to_numpy(errors).tolist() == [3, -0.5]
     assert loss.item() == (2.5 + 0.125) / 2
     assert nn.to_numpy(q.grad).tolist() == [[0, 0.5], [-0.25, 0]]
@@ -37,7 +38,7 @@ def test_a_weighted_loss_that_is_not_the_last_op_follows_pytorch(backend, loss, 
 
 def test_a_hook_on_the_loss_can_still_scale_the_gradient(backend):
     q, one = nn.Tensor([[2.5]], requires_grad=True), nn.Tensor([1])
-    loss, _ = td_loss(q, nn.Tensor([0], dtype=int), one, one, one)
+    loss, *_ = td_loss(q, nn.Tensor([0], dtype=int), one, one, one)
     loss.register_hook(lambda grad: grad * 4)
     loss.backward()
     assert nn.to_numpy(q.grad).tolist() == [[2]]

@@ -1,5 +1,7 @@
 """The whole update: NumPy against PyTorch, and the real kernels against NumPy."""
 
+import os
+
 import gymnasium
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ import torch.nn.functional as F
 
 import agents
 import nnet_gpu as nn
+from agents.agent import cores
 from nnet_gpu import layers
 from tests.conftest import running_on
 from tests.reference import torch_conv2d
@@ -149,3 +152,41 @@ def test_the_nature_networks_update_on_pong_is_one_graph_over_several_streams():
     forward_passes = [node for node in graph.nodes if node.name == "product" and node.depth == 3]
     assert len({node.stream for node in forward_passes}) == 3
     assert len({node.stream for node in graph.nodes}) == 8  # And one for each layer's gradient.
+    # The draw and the sample, 3 × 5 layers, 2 for the loss, 5 + 4 gradients, and the step's 2.
+    assert len(graph.nodes) == 30
+    assert max(node.depth for node in graph.nodes) == 16
+
+
+def test_an_agent_of_ones_own_can_still_say_what_the_next_state_is_worth(backend):
+    class Hopeful(agents.DQN):
+        def next_value(self, next_observations):
+            return 0 * self.target(next_observations).mean(axis=-1) + 1000
+
+    agent = Hopeful(Noise, model=torso, **SMALL | {"loss": "mse"}).learn(44)
+    assert agent._update(None)["td_loss"].item() > 1000**2 / 8
+
+
+def test_an_agents_precision_reaches_its_products_and_no_further():
+    weights = {name: trained(precision=name)[1]["head.weight"] for name in ("fp32", "tf32", "bf16")}
+    np.testing.assert_array_equal(weights["tf32"], weights["fp32"])
+    assert 0 < abs(weights["bf16"] - weights["fp32"]).max() < 0.01
+    assert nn.precisions.current() == "tf32"
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({}, 64),
+        ({"cpu.max": "max 100000\n"}, 64),
+        ({"cpu.max": "250000 100000\n"}, 3),
+        ({"cpu.max": "9900000 100000\n"}, 64),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 64),
+        ({"cpu/cpu.cfs_quota_us": "50000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 1),
+    ],
+)
+def test_cores_are_counted_within_a_containers_quota(tmp_path, monkeypatch, files, expected):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(64)), raising=False)
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert cores(tmp_path) == expected
