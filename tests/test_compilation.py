@@ -42,7 +42,7 @@ def use_every_kernel():
     Squareplus()(nn.Tensor([1.0]))
     with nn.precision("bf16"):
         x = nn.Tensor(np.ones((2, 800), np.float32), requires_grad=True)
-        layers.Dense(800, 4, activation="relu")(x).sum().backward()
+        layers.Dense(800, 4, activation="relu")(x).gather(1, [[0], [1]]).sum().backward()
     schedule = optim.schedules.warm_up(2, optim.schedules.cosine(5))
     for dtype in (np.float32, np.float64):
         conv = layers.Conv2D(
@@ -65,6 +65,9 @@ def test_every_kernel_compiles(architecture, card, monkeypatch):
 
     def only_note(kernel, grid, block, args):
         launched.setdefault(kernel.code, set()).add(kernel.name)
+        for arg in args:  # What no kernel has written reads as NaN, which would end the run.
+            if hasattr(arg, "values") and arg.dtype.kind == "f" and arg.flags.writeable:
+                arg.values[...] = 0
 
     monkeypatch.setattr(kernels.RawKernel, "__call__", only_note)
     with running_on(card, multiprocessors=132):
