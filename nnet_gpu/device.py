@@ -185,7 +185,7 @@ def to_module(xp: ModuleType, array: Any, dtype: Any = None) -> Array:
 
 def copy_into(destination: Array, source: Any) -> None:
     """Overwrite an array of either backend with values from either."""
-    if type(destination) is type(source):
+    if type(destination) is type(source) is np.ndarray:
         destination[...] = source
     elif on_gpu(destination) and isinstance(source, np.ndarray) and destination.flags.c_contiguous:
         destination.set(np.asarray(source, destination.dtype, order="C"))
