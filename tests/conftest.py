@@ -47,6 +47,18 @@ def in_a_new_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(autouse=True)
+def _no_curves(request, monkeypatch):
+    """Drawing one takes longer than most tests' whole runs."""
+    if "curves" not in request.fixturenames:
+        monkeypatch.setattr("agents.report.keepsakes.Curve._draw", lambda self: b"")
+
+
+@pytest.fixture
+def curves():
+    """Runs end by drawing their curves, as they do for a user."""
+
+
 def _forget_devices():
     for cache in (device.gpu, device.why_no_gpu, launcher._kernel):
         cache.cache_clear()

@@ -11,7 +11,6 @@ from typing import Any
 from agents.cli.flags import BadInput, Parser
 from agents.errors import DivergedError, RunWarning
 from agents.training.signals import SAVES, Stopped, handling, stop_signals
-from envs.pool import WorkerError
 
 FAILED, BAD_INPUT = 1, 2
 BY_SIGNAL = 128
@@ -79,7 +78,11 @@ def _explain(error: Exception) -> str | None:
     if isinstance(error, OSError) and error.errno in REMEDIES:
         file = f" {error.filename}" if error.filename else ""
         return f"cannot write{file}: {error.strerror}. {REMEDIES[error.errno]}"
-    if isinstance(error, BadInput | DivergedError | WorkerError | OSError):
+    if isinstance(error, BadInput | DivergedError | OSError):
+        return str(error)
+    from envs.pool import WorkerError  # Only now: the emulators take long to import.
+
+    if isinstance(error, WorkerError):
         return str(error)
     # CuPy's pool raises a MemoryError, but CUDA itself only says so in words.
     if isinstance(error, MemoryError) or "out of memory" in str(error):

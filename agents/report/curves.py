@@ -15,7 +15,7 @@ from agents.report import reference, style
 from agents.report.runs import Run, grouped
 
 MOST_BINS = 100
-GAMES_A_BIN = 4
+GAMES_A_BIN = 8
 MOST_DOTS = 2_000
 REFERENCE_DASHES = dict(zip(reference.DOPAMINE_AGENTS, ("--", ":", "-."), strict=True))
 
@@ -33,7 +33,7 @@ def band(runs: Sequence[Run], axis: str, bins: int = 0) -> Band:
     """Each run's mean return in equal stretches of the axis, and then the runs side by side."""
     end = max(run.along(axis).max() for run in runs)
     games = max(len(run.returns) for run in runs)
-    bins = bins or min(max(games // GAMES_A_BIN, min(games, 10)), MOST_BINS)
+    bins = bins or min(max(games // GAMES_A_BIN, min(games, 15)), MOST_BINS)
     means, where, ended = np.full((len(runs), bins), np.nan), np.zeros(bins), np.zeros(bins)
     for row, run in zip(means, runs, strict=True):
         x = run.along(axis)
@@ -85,6 +85,13 @@ def draw(runs: Sequence[Run], axis: str = "steps", bins: int = 0, behind: str = 
     }
     _add_legend(figure, ours | _with_protocol(handles, runs))
     style.caption(figure, _explain(runs, sorted(notes.values()), bool(handles)))
+    return figure
+
+
+@style.styled()
+def draw_nothing() -> Figure:
+    figure = Figure((7, 1))
+    figure.text(0.5, 0.5, "No game has ended yet, so there is no curve.", ha="center", va="center")
     return figure
 
 

@@ -148,7 +148,7 @@ def _film(agent: Agent, seconds: float, seed: int) -> str:
         contextlib.closing(Player(agent, seed, filmed=True)) as player,
     ):
         path = Path(folder, "game").with_suffix(video.best_suffix())
-        video.film(player, path, seconds)
+        video.film(player, player.game(), path, seconds)
         return _as_address(f"video/{path.suffix[1:]}", path.read_bytes())
 
 

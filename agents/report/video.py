@@ -42,11 +42,13 @@ def pictures(player: Player, moments: Iterable[Moment], q_values: bool) -> Itera
 
 def write(path: Path, frames: Iterable[np.ndarray], rate: float) -> float:
     """Returns the film's length in seconds. The file appears only when it is whole."""
-    count = 0
+    frames, count = iter(frames), 0
+    if (first := next(frames, None)) is None:
+        return 0
 
     def counted() -> Iterator[np.ndarray]:
         nonlocal count
-        for frame in frames:
+        for frame in itertools.chain([first], frames):
             count += 1
             yield frame
 
@@ -61,9 +63,9 @@ def write(path: Path, frames: Iterable[np.ndarray], rate: float) -> float:
     return count / rate
 
 
-def film(player: Player, path: Path, seconds: float) -> float:
-    """One game, or as much as fits the time, with the Q-values if the agent has them."""
-    frames = pictures(player, player.game(), q_values=hasattr(player.agent, "q_values"))
+def film(player: Player, moments: Iterable[Moment], path: Path, seconds: float) -> float:
+    """As much as fits the time, with the Q-values if the agent has them."""
+    frames = pictures(player, moments, q_values=hasattr(player.agent, "q_values"))
     return write(path, first_seconds(frames, player.frame_rate, seconds), player.frame_rate)
 
 

@@ -118,8 +118,9 @@ def action_names(env: gymnasium.Env) -> list[str]:
 
 
 def _make_drawable(agent: Agent) -> gymnasium.Env:
-    # Gymnasium's drawing starts all of pygame, which would greet us and look for a sound card.
+    # Gymnasium starts all of pygame, which would greet us and look for sound and a screen.
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     task = agent.task
     env = task.make()

@@ -12,6 +12,8 @@ from agents.agent import Agent
 from agents.callbacks import CSVLog, Evaluation, SaveBest
 from agents.errors import DivergedError, RunWarning
 from agents.model_file import MODEL_FILE
+from agents.report import keepsakes
+from agents.report.events import TensorBoard
 from agents.settings import setting
 from agents.training import run_folder, versions
 from agents.training.callbacks import Callback, Callbacks
@@ -31,6 +33,13 @@ class RunSettings:
     eval_episodes: int = setting(10, "games in an evaluation; 10 by default, 0 for none", least=0)
     eval_freq: int = setting(0, "steps between evaluations; by default only at the end", least=0)
     save_freq: int = setting(0, "steps between checkpoints; by default at most 5 minutes", least=0)
+    capture_video: bool = setting(False, "film a game at each evaluation, into videos/")
+
+    def check(self, agent: Agent) -> None:
+        if self.capture_video:
+            if not self.eval_episodes:
+                raise ValueError("--capture-video films evaluations. Raise --eval-episodes from 0.")
+            keepsakes.require_pictures(agent)
 
 
 class RunEvaluation(Evaluation):
@@ -59,10 +68,13 @@ class Run(Callback):
         self.signals = Signals()
         self.evaluation = RunEvaluation(settings, self.signals)
         logs = (
+            keepsakes.Curve(folder.path),  # First, so that it ends last, when the log is whole.
             CSVLog(folder.path / run_folder.EPISODES_FILE),
+            TensorBoard(folder.path),
             SaveBest(folder.path / run_folder.BEST_FILE),
         )
-        self.callbacks = Callbacks([*logs, *callbacks, self.evaluation, self])
+        films = [keepsakes.Filming(folder.path, self.signals)] if settings.capture_video else []
+        self.callbacks = Callbacks([*logs, *callbacks, *films, self.evaluation, self])
 
     def train(self) -> None:
         """Up to the agent's `total_timesteps`. A signal that stops it raises `Stopped`."""

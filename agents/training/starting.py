@@ -67,6 +67,7 @@ def new_run(
     callbacks = list(Callbacks(callbacks).by_name.values())
     with agent._computing():
         agent._prepare()
+    run_settings.check(agent)
     folder = (
         RunFolder.create(Path(run_dir).expanduser()) if run_dir else RunFolder.create_for(agent)
     )
@@ -97,6 +98,7 @@ def reopen_run(
                 f"the run is at step {steps:,} already. -n is the new total: raise it."
             )
         run = Run(agent, folder, RunSettings(**run_values), callbacks)
+        run.settings.check(agent)
         with state.reading(file):
             changed = _changed_code(agent, code, allow_changed_code)
             run.restore(checkpoint, with_experience, changed)
