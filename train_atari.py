@@ -4,7 +4,7 @@ import sys
 
 if __name__ == "__main__":
     try:
-        from agents.cli import main
+        from agents.cli import main, train  # noqa: F401 (it imports all that training needs)
     except KeyboardInterrupt:
         sys.exit(130)
     except ModuleNotFoundError as error:
