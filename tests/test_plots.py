@@ -49,6 +49,7 @@ def read_text(text):
         'My run,,\n\nreturn,step,seconds\n"1,500.5","3,000",2.5\n,,\n(20),"1,250",1.125\n',
         'step,return,seconds\n1.250,-20,"1,125"\n3.000,"1500,5","2,5"\n',
         "step\treturn\tseconds\n1\u202f250\t−20,00\t1,125\n3,00E+03\t1 500,50\t2,500\n",
+        "step,return,seconds\r\n\r\n1250,-20,1.125\r\n3000,1500.5,2.5\r\n",
         '"step,return,seconds"\n"1250,-20,1.125"\n"3000,1500.5,2.5"\n',
     ],
 )

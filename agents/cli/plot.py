@@ -49,6 +49,13 @@ def add_runs(parser: Parser) -> None:
     parser.set_defaults(flags=list(label.option_strings))
 
 
+def find_runs(given: dict[str, Any], config: CurveConfig, loading: saved.Loading) -> list["Run"]:
+    from agents.report import runs
+
+    timed = config.x_axis == "time"
+    return runs.find(given["paths"], given.get("label", ()), loading.env or None, timed)
+
+
 def add_flags(parser: Parser) -> None:
     add_runs(parser)
     parser.add_fields(PlotConfig, "the figure")
@@ -58,12 +65,12 @@ def add_flags(parser: Parser) -> None:
 
 @saved.refusing()
 def plot(given: dict[str, Any]) -> None:
-    from agents.report import inside, runs, style
+    from agents.report import inside, style
     from nnet_gpu.state import write_whole
 
     config, loading = saved.take(PlotConfig, given), saved.take(saved.Loading, given)
     out = saved.out_file(config.out, f"{config.figure}.png", style.FORMATS)
-    found = runs.find(given["paths"], given.get("label", ()), loading.env or None)
+    found = find_runs(given, config, loading)
     if config.figure in inside.DRAWINGS:
         if len(found) > 1:
             raise ValueError(f"--figure {config.figure} is of one run, and these are {len(found)}.")

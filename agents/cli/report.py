@@ -33,13 +33,12 @@ def add_flags(parser: Parser) -> None:
 
 @saved.refusing()
 def report(given: dict[str, Any]) -> None:
-    from agents.report import page, runs
+    from agents.report import page
     from nnet_gpu.state import write_whole
 
     config, loading = saved.take(ReportConfig, given), saved.take(saved.Loading, given)
     out = saved.out_file(config.out, "report.html", ("html", "htm"))
-    found = runs.find(given["paths"], given.get("label", ()), loading.env or None)
-    sheet = page.Page(found, config.title)
+    sheet = page.Page(plot.find_runs(given, config, loading), config.title)
     sheet.add_curves(config.x_axis, config.bins, config.reference)
     sheet.add_close_ups(
         lambda run: saved.load(run.model, loading), config.close_ups, config.seconds, config.seed

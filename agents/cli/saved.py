@@ -48,15 +48,11 @@ def refusing() -> Iterator[None]:
 
 def load(path: str | Path, loading: Loading, **overrides: Any) -> "Agent":
     import agents
+    from agents.model_file import MODEL_FILE
 
     path = Path(path).expanduser()
-    if path.is_dir() and not (path / "model.safetensors").exists():
-        if not (path / "best.safetensors").exists():
-            raise ValueError(
-                f"there is no model in {path}. Name a run folder; a run that has just started "
-                "has saved none yet."
-            )
-        path /= "best.safetensors"
+    if path.is_dir() and not (path / MODEL_FILE).exists():
+        raise ValueError(f"there is no model in {path}. Name a run folder, or a model file.")
     code = {"env": loading.env or None, "model": loading.model or None}
     try:
         return agents.load(

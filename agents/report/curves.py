@@ -76,7 +76,7 @@ def draw(runs: Sequence[Run], axis: str = "steps", bins: int = 0, behind: str = 
         end = max(run.along(axis).max() for run in of_env) / unit or 1
         if axis != "time" and behind != "none":
             handles |= _draw_dopamine(axes, of_env, axis, end, behind)
-        _dress(axes, env, end)
+        _dress(axes, env, end, ticks=8 if len(by_env) == 1 else 4)
         axes.set_xlabel(name if i + columns >= len(by_env) else "")
         axes.set_ylabel("" if i % columns else "return in training")
     ours = {
@@ -136,13 +136,13 @@ def _draw_dopamine(
     return handles
 
 
-def _dress(axes: Axes, env: str | None, end: float) -> None:
-    axes.set_title(textwrap.shorten(env or "", 60))
+def _dress(axes: Axes, env: str | None, end: float, ticks: int) -> None:
+    axes.set_title(textwrap.shorten(env or "", 60), y=1)  # Finding its place is slow.
     axes.set_xlim(0, end * 1.01)
     axes.grid()
-    axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 2.5, 5, 10]))
-    axes.xaxis.set_major_formatter(style.with_suffix)
-    axes.yaxis.set_major_formatter(style.with_suffix)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 2.5, 5, 10]))
+        axis.set_major_formatter(style.with_suffix)
 
 
 def _with_count(label: str, runs: list[Run]) -> str:

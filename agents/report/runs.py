@@ -12,13 +12,14 @@ from typing import Any
 
 import numpy as np
 
+from agents import model_file
 from agents.model_file import MODEL_FILE
 from agents.report import tables
 from agents.report.reference import describe
+from agents.training.run import RunSettings
 from agents.training.run_folder import BEST_FILE, FORMAT_VERSION
 from envs import names
 from envs.protocol import AtariProtocol
-from nnet_gpu import state
 
 EPISODES = ("step", "return", "seconds")
 MONITOR = ("r", "l", "t")
@@ -27,7 +28,7 @@ FRAME_SKIP = 4
 NOT_OF_THE_RECIPE = {
     *("format_version", "versions", "agent", "env", "seed", "total_timesteps"),
     *("device", "workers", "threads", "replay_on"),
-    *("eval_episodes", "eval_freq", "save_freq", "capture_video"),
+    *(setting.name for setting in dataclasses.fields(RunSettings)),
 }
 
 
@@ -83,8 +84,13 @@ class Run:
         return float(self.returns[self.steps >= 0.9 * self.steps[-1]].mean())
 
 
-def find(paths: Iterable[str], labels: Sequence[str] = (), env: str | None = None) -> list[Run]:
-    """The runs at or under each path, labelled. `env` is for logs that name none."""
+def find(
+    paths: Iterable[str], labels: Sequence[str] = (), env: str | None = None, timed: bool = True
+) -> list[Run]:
+    """The runs at or under each path, labelled. `env` is for logs that name none.
+
+    Unless `timed`, the column of seconds, which is the slowest to read, may be left out.
+    """
     paths = list(paths)
     if labels and len(labels) != len(paths):
         raise ValueError(f"give a --label for each of the {len(paths)} paths, not {len(labels)}.")
@@ -92,7 +98,7 @@ def find(paths: Iterable[str], labels: Sequence[str] = (), env: str | None = Non
     for given, label in zip(paths, labels or [""] * len(paths), strict=True):
         for path in _places(Path(given).expanduser()):
             if path.resolve() not in found:
-                run = found[path.resolve()] = read(path, env)
+                run = found[path.resolve()] = read(path, env, timed)
                 run.label = label
     runs = list(found.values())
     _label_by_settings([run for run in runs if not run.label and "agent" in run.config])
@@ -114,12 +120,14 @@ def short_names(runs: Sequence[Run]) -> list[str]:
     return [path.relative_to(root).as_posix() for path in paths]
 
 
-def read(path: Path, env: str | None = None) -> Run:
+def read(path: Path, env: str | None = None, timed: bool = True) -> Run:
     """A run folder, a folder of monitor files, one log, or a model file."""
     if path.suffix.lower() == ".safetensors" and path.is_file():
         return _from_model(path)
     folder = path if path.is_dir() else path.parent
-    logs = [tables.read(file, [EPISODES, MONITOR]) for file in _logs(path)]
+    logs = [
+        tables.read(file, [EPISODES if timed else EPISODES[:2], MONITOR]) for file in _logs(path)
+    ]
     if logs and "r" in logs[0].columns:
         return _from_monitors(path, logs, env)
     config, summary = (_read_json(folder / name) for name in ("config.json", "summary.json"))
@@ -181,9 +189,9 @@ def _from_model(path: Path) -> Run:
     """With the curve of the run that saved it, if it still lies there."""
     if path.name in (MODEL_FILE, BEST_FILE) and (run := read(path.parent)).config:
         return dataclasses.replace(run, named_model=path)
-    values, nothing = state.load(path, kind="agent"), np.empty(0)
+    (_, values), nothing = model_file.read(path), np.empty(0)
     config = {"agent": values["agent"], "env": values["env"]} | values["config"]
-    summary = {"steps": values["steps"]}
+    summary = {"steps": values.get("steps", 0)}
     return Run(path, values["env"], nothing, nothing, nothing, config, summary, named_model=path)
 
 

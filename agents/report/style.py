@@ -11,7 +11,7 @@ import matplotlib
 from matplotlib.figure import Figure, SubFigure
 
 FORMATS = ("png", "svg", "pdf")
-DOTS_AN_INCH = 150
+DOTS_AN_INCH, MOST_DOTS = 150, 2_800
 CAPTION_LINE = 0.14
 """In inches."""
 GREY = "#666666"
@@ -83,5 +83,5 @@ def with_suffix(number: float, position: Any = None) -> str:
 @styled()
 def render(figure: Figure, kind: str = "png") -> bytes:
     file = io.BytesIO()
-    figure.savefig(file, format=kind, dpi=DOTS_AN_INCH)
+    figure.savefig(file, format=kind, dpi=min(DOTS_AN_INCH, MOST_DOTS / figure.get_figwidth()))
     return file.getvalue()

@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import re
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +14,7 @@ DELIMITERS = ",;\t|"
 MOST_LINES_ABOVE = 50
 COUNTS = ("step", "length", "l")
 """Columns of whole numbers, in which 1,250 and 1.250 can mean only one thing."""
+SCORES = ("return", "r")
 
 GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
 """Either a number in the thousands, or a small one with three decimals."""
@@ -35,27 +37,25 @@ def read(path: Path, layouts: Sequence[Sequence[str]]) -> Table:
 
     Its other names may be missing. So may the end of the last row, while a run is writing it.
     """
-    lines = path.read_text(encoding="utf-8-sig", errors="replace").split("\n")
-    if not any(line.strip() for line in lines):
+    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    if not text or text.isspace():
         return Table("", {name: np.empty(0) for name in layouts[0]})
+    first_lines = text.split("\n", MOST_LINES_ABOVE)[:MOST_LINES_ABOVE]
     try:
-        top, delimiter, places = _find_header(lines, layouts)
-        rows = lines[top + 1 :]
-        if re.fullmatch(r'"[^"]*"', lines[top]):  # A spreadsheet took each line for one cell.
-            rows = [row.strip('"') for row in rows]
-        if rows and rows[-1].count(delimiter) < lines[top].count(delimiter):
-            rows.pop()
-        columns = _read_plain(rows, places) if delimiter == "," else None
-        columns = columns or _read_formatted(rows, top + 2, delimiter, places)
+        top, delimiter, places = _find_header(first_lines, layouts)
+        columns = None
+        if delimiter == "," and text.endswith("\n"):
+            columns = _read_plain(path, top + 1, text.count("\n"), places)
+        columns = columns or _read_formatted(text.split("\n")[top:], top + 1, delimiter, places)
     except (ValueError, csv.Error) as error:
         raise ValueError(f"{path}: {error}") from None
-    return Table("\n".join(lines[:top]), columns)
+    return Table("\n".join(first_lines[:top]), columns)
 
 
 def _find_header(
     lines: list[str], layouts: Sequence[Sequence[str]]
 ) -> tuple[int, str, dict[str, int]]:
-    for number, line in enumerate(lines[:MOST_LINES_ABOVE]):
+    for number, line in enumerate(lines):
         for delimiter in DELIMITERS:
             names = [name.strip(" \t\xa0\"'").lower() for name in line.split(delimiter)]
             for layout in layouts:
@@ -67,30 +67,46 @@ def _find_header(
     raise ValueError(f"no header names the columns {wanted}. Save it as CSV in UTF-8, with one.")
 
 
-def _read_plain(rows: list[str], places: dict[str, int]) -> dict[str, np.ndarray] | None:
-    """Many times faster than reading cell by cell, and enough for what a program wrote."""
-    if any(rows):
-        with contextlib.suppress(ValueError):
-            columns = list(places.values())
-            values = np.loadtxt(
-                rows, delimiter=",", quotechar='"', comments=None, usecols=columns, ndmin=2
-            )
-            counts = values[:, [name in COUNTS for name in places]]
-            if np.isfinite(values).all() and (counts == counts.round()).all():
-                return dict(zip(places, values.T, strict=True))
+def _read_plain(
+    path: Path, start: int, end: int, places: dict[str, int]
+) -> dict[str, np.ndarray] | None:
+    """Enough for what a program wrote, and many times faster than reading cell by cell.
+
+    Scores are most often whole numbers, and those are again several times faster to read.
+    """
+    for whole in (COUNTS + SCORES, COUNTS):
+        dtype = [(name, int if name in whole else float) for name in places]
+        with contextlib.suppress(ValueError, Warning), warnings.catch_warnings(action="error"):
+            table = np.loadtxt(
+                path,
+                dtype,
+                comments=None,
+                delimiter=",",
+                skiprows=start,
+                usecols=list(places.values()),
+                ndmin=1,
+                encoding="utf-8",
+            )[: end - start]  # A run may have written more since.
+            if all(np.isfinite(table[name]).all() for name in places):
+                return {name: table[name].astype(float) for name in places}
     return None
 
 
 def _read_formatted(
-    rows: list[str], first_line: int, delimiter: str, places: dict[str, int]
+    lines: list[str], header_line: int, delimiter: str, places: dict[str, int]
 ) -> dict[str, np.ndarray]:
+    header, *rows = lines
+    if re.fullmatch(r'"[^"]*"', header):  # A spreadsheet took each line for one cell.
+        rows = [row.strip('"') for row in rows]
+    if rows and rows[-1].count(delimiter) < header.count(delimiter):
+        rows.pop()
     cells = []
     reader = csv.reader(rows, delimiter=delimiter, skipinitialspace=delimiter != "\t")
     for row in reader:
         row += [""] * (max(places.values()) + 1 - len(row))
         texts = {name: _tidy(row[place]) for name, place in places.items()}
         if any(texts.values()) and not all(text.lower() == name for name, text in texts.items()):
-            cells += [Cell(first_line + reader.line_num - 1, *pair) for pair in texts.items()]
+            cells += [Cell(header_line + reader.line_num, *pair) for pair in texts.items()]
     decimal_mark = _decimal_mark(cells, delimiter)
     by_name = {name: cells[i :: len(places)] for i, name in enumerate(places)}
     return {
