@@ -7,6 +7,7 @@ import os
 import shutil
 import socket
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -90,9 +91,8 @@ def _in_a_new_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("suffix", [".mp4", ".webm"])
-def test_the_page_works_on_a_phone_with_no_network_and_names_stay_text(suffix, monkeypatch):
-    monkeypatch.setattr("agents.report.video.best_suffix", lambda: suffix)
+def test_the_page_works_on_a_phone_with_no_network_and_names_stay_text(monkeypatch):
+    monkeypatch.setitem(sys.modules, "av", None)  # As with no extra: the video is WebM.
     monkeypatch.setattr(values, "STEPS", 30)
     write_run(f"runs/{HOSTILE}", [-21, -19], eval_return=14.6, note=f"</dd>{HOSTILE}")
     write_run("runs/boxing", [0, 2], eval_return=12.1, env="boxing")
@@ -123,6 +123,20 @@ def test_the_page_works_on_a_phone_with_no_network_and_names_stay_text(suffix, m
         Path("report.html").resolve().as_uri()
     ]
     assert [p for method, p in methods if method == "Log.entryAdded"] == []
+
+
+def test_bare_models_with_and_without_code_of_their_own_share_a_page(monkeypatch, capsys):
+    monkeypatch.setattr(values, "STEPS", 10)
+    torso = "from nnet_gpu import layers\nbuild = lambda shape: layers.Dense(4, 3)\n"
+    Path("net.py").write_text(torso)
+    agents.DQN("CartPole-v1", model="net.py").save("own.safetensors")
+    agents.DoubleDQN("CartPole-v1").save("plain/model.safetensors")
+    flags = ["own.safetensors", "plain", "--seconds", "0"]
+    assert main(["report", *flags]) == 0
+    assert "has a torso of your own. Pass --model " in capsys.readouterr().out
+    assert main(["report", *flags, "--model", "net.py"]) == 0
+    assert capsys.readouterr().out.count("note:") == 1  # That there is no curve.
+    assert Path("report.html").read_text(encoding="utf-8").count("<h3>Feature maps") == 2
 
 
 def test_a_run_that_has_only_started_gets_a_page_that_says_so(capsys):

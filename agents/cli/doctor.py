@@ -24,5 +24,5 @@ def doctor(given: dict[str, Any]) -> None:
     for fault in faults:
         print(f"\nproblem with {fault.subject}: {fault.remedy}")
     if faults:
-        raise OSError(f"{len(faults)} to mend, as above.")
+        raise OSError("this machine is not ready. The remedies are above.")
     print("\nnothing is amiss")

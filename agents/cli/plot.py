@@ -1,5 +1,6 @@
 """`nnet-gpu plot`."""
 
+import dataclasses
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -10,6 +11,7 @@ from agents.settings import setting
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from agents.agent import Agent
     from agents.report.runs import Run
 
 SUMMARY = (
@@ -56,6 +58,15 @@ def find_runs(given: dict[str, Any], config: CurveConfig, loading: saved.Loading
     return runs.find(given["paths"], given.get("label", ()), loading.env or None, timed)
 
 
+def load_run(run: "Run", loading: saved.Loading) -> "Agent":
+    """Among several runs, --model and --env are for those that have code of their own."""
+    from envs import names
+
+    model = loading.model if run.config.get("model") else ""
+    env = loading.env if names.is_code(run.config.get("env")) else ""
+    return saved.load(run.model, dataclasses.replace(loading, model=model, env=env))
+
+
 def add_flags(parser: Parser) -> None:
     add_runs(parser)
     parser.add_fields(PlotConfig, "the figure")
@@ -74,7 +85,7 @@ def plot(given: dict[str, Any]) -> None:
     if config.figure in inside.DRAWINGS:
         if len(found) > 1:
             raise ValueError(f"--figure {config.figure} is of one run, and these are {len(found)}.")
-        specimen = inside.Specimen(saved.load(found[0].model, loading), config.seed)
+        specimen = inside.Specimen(load_run(found[0], loading), config.seed)
         figure = inside.DRAWINGS[config.figure](specimen)
     elif config.figure == "values":
         figure = _values(found, config.seed, loading)
@@ -92,7 +103,7 @@ def _values(found: list["Run"], seed: int, loading: saved.Loading) -> "Figure":
     traces, reasons = {}, {}
     for run in found:
         try:
-            traces[run] = values.measure(saved.load(run.model, loading), seed)
+            traces[run] = values.measure(load_run(run, loading), seed)
         except ValueError as error:
             reasons[run] = error
     if not traces:

@@ -41,7 +41,7 @@ def report(given: dict[str, Any]) -> None:
     sheet = page.Page(plot.find_runs(given, config, loading), config.title)
     sheet.add_curves(config.x_axis, config.bins, config.reference)
     sheet.add_close_ups(
-        lambda run: saved.load(run.model, loading), config.close_ups, config.seconds, config.seed
+        lambda run: plot.load_run(run, loading), config.close_ups, config.seconds, config.seed
     )
     write_whole(out, sheet.render().encode(errors="replace"))
     for note in sheet.notes:

@@ -20,7 +20,7 @@ from nnet_gpu import device, layers, tracing
 
 STEPS_WATCHED = 400
 MOMENTS = 4
-MOST_MAPS, MAPS_A_ROW, MOST_LAYERS = 64, 16, 16
+MOST_MAPS, MAPS_A_ROW, MOST_LAYERS = 64, 16, 24
 
 
 class Specimen:
@@ -112,7 +112,9 @@ def draw_features(specimen: Specimen) -> Figure:
     ]
     if not sheets:
         raise ValueError("this network has no layer with weights to show.")
+    which = "Each layer's output"
     if len(sheets) > MOST_LAYERS:
+        which = f"The outputs of {MOST_LAYERS} of the {len(sheets)} layers"
         sheets = [sheets[round(i)] for i in np.linspace(0, len(sheets) - 1, MOST_LAYERS)]
     heights = [min(7.8 * sheet.shape[0] / sheet.shape[1], 4) for _, sheet in sheets]
     screens = specimen.moments[step].screens
@@ -127,7 +129,7 @@ def draw_features(specimen: Specimen) -> Figure:
         axes.set_title(title, loc="left", fontsize=9.5)
     style.caption(
         figure,
-        f"Each layer's output at step {step} of a game, from its least value in purple to its "
+        f"{which} at step {step} of a game, from its least value in purple to its "
         f"greatest in yellow. A convolution shows up to {MOST_MAPS} maps, and a dense layer a "
         "cell for each unit.",
     )

@@ -112,7 +112,7 @@ class Page:
                 "run": self.names[run],
                 "group": run.label,
                 "env": run.env or "",
-                "seed": _formatted(run.config.get("seed"), "d"),
+                "seed": str(run.config.get("seed", "")),
                 "steps": _formatted(run.total_steps, ",.0f"),
                 "steps/s": _formatted(run.summary.get("steps_per_second"), ",.0f"),
                 "training return": _formatted(training, ",.1f"),

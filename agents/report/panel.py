@@ -55,12 +55,13 @@ class Panel:
         return top + row * len(shown)
 
     def _draw_history(self, pen: ImageDraw.ImageDraw, top: int) -> None:
-        pen.text((MARGIN, top), f"value, last {STEPS_SHOWN} steps", FAINT, anchor="lm")
+        span = max(len(self.history), 10)
+        pen.text((MARGIN, top), f"value, last {span} steps", FAINT, anchor="lm")
         values, rewards = np.array(self.history).T
         low, high = values.min(), values.max()
         left, right = MARGIN, WIDTH - MARGIN - 56
         upper, lower = top + 20, self.height - MARGIN
-        xs = right - (right - left) * np.arange(len(values))[::-1] / (STEPS_SHOWN - 1)
+        xs = right - (right - left) * np.arange(len(values))[::-1] / (span - 1)
         ys = lower - (lower - upper) * (values - low) / (high - low or 1)
         pen.rectangle((left, upper - 4, right, lower + 4), outline="#2c333c")
         if np.count_nonzero(rewards) < len(rewards) / 2:  # A reward on each step is no event.

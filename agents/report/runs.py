@@ -17,7 +17,13 @@ from agents.model_file import MODEL_FILE
 from agents.report import tables
 from agents.report.reference import describe
 from agents.training.run import RunSettings
-from agents.training.run_folder import BEST_FILE, FORMAT_VERSION
+from agents.training.run_folder import (
+    BEST_FILE,
+    CONFIG_FILE,
+    EPISODES_FILE,
+    FORMAT_VERSION,
+    SUMMARY_FILE,
+)
 from envs import names
 from envs.protocol import AtariProtocol
 
@@ -103,6 +109,8 @@ def find(
     runs = list(found.values())
     _label_by_settings([run for run in runs if not run.label and "agent" in run.config])
     _label_by_path([run for run in runs if not run.label])
+    for run in runs:  # A path need not be Unicode, and a figure's text must be.
+        run.label = run.label.encode(errors="replace").decode()
     return runs
 
 
@@ -124,18 +132,20 @@ def read(path: Path, env: str | None = None, timed: bool = True) -> Run:
     """A run folder, a folder of monitor files, one log, or a model file."""
     if path.suffix.lower() == ".safetensors" and path.is_file():
         return _from_model(path)
+    if (path / MODEL_FILE).is_file() and not (_logs(path) or (path / CONFIG_FILE).is_file()):
+        return _from_model(path / MODEL_FILE)
     folder = path if path.is_dir() else path.parent
     logs = [
         tables.read(file, [EPISODES if timed else EPISODES[:2], MONITOR]) for file in _logs(path)
     ]
     if logs and "r" in logs[0].columns:
         return _from_monitors(path, logs, env)
-    config, summary = (_read_json(folder / name) for name in ("config.json", "summary.json"))
+    config, summary = (_read_json(folder / name) for name in (CONFIG_FILE, SUMMARY_FILE))
     columns = logs[0].columns if logs else dict.fromkeys(EPISODES, np.empty(0))
     order = np.argsort(columns["step"], kind="stable")
     steps, returns = columns["step"][order], columns["return"][order]
     seconds = columns["seconds"][order] if "seconds" in columns else None
-    path = folder if path.name.lower() == "episodes.csv" else path
+    path = folder if path.name.lower() == EPISODES_FILE else path
     return Run(path, config.get("env") or _resolved(env), steps, returns, seconds, config, summary)
 
 
@@ -166,7 +176,7 @@ def _logs(path: Path) -> list[Path]:
     if path.is_file():
         return [path]
     files = sorted(path.iterdir())
-    ours = [file for file in files if file.name.lower() == "episodes.csv"]
+    ours = [file for file in files if file.name.lower() == EPISODES_FILE]
     return ours or [file for file in files if file.name.lower().endswith("monitor.csv")]
 
 
@@ -187,10 +197,11 @@ def _read_json(path: Path) -> dict[str, Any]:
 
 def _from_model(path: Path) -> Run:
     """With the curve of the run that saved it, if it still lies there."""
-    if path.name in (MODEL_FILE, BEST_FILE) and (run := read(path.parent)).config:
-        return dataclasses.replace(run, named_model=path)
+    if path.name in (MODEL_FILE, BEST_FILE) and (path.parent / CONFIG_FILE).is_file():
+        return dataclasses.replace(read(path.parent), named_model=path)
     (_, values), nothing = model_file.read(path), np.empty(0)
     config = {"agent": values["agent"], "env": values["env"]} | values["config"]
+    config["model"] = values["custom_model"]
     summary = {"steps": values.get("steps", 0)}
     return Run(path, values["env"], nothing, nothing, nothing, config, summary, named_model=path)
 

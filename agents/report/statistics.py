@@ -11,7 +11,7 @@ import numpy as np
 
 Sample = Mapping[str, np.ndarray]
 
-RESAMPLES = 2_000
+RESAMPLES, AT_ONCE = 2_000, 100
 ATARI_5 = {
     "battle_zone": 0.3820,
     "double_dunk": 0.0679,
@@ -63,11 +63,12 @@ def bootstrap(statistic: Callable[[Sample], np.ndarray], sample: Sample) -> Esti
     """Each game's runs are redrawn on their own, so the interval is of seeds and not of games."""
     rng = np.random.default_rng(0)
     # Sorted, so that the order in which runs were named changes nothing.
-    redrawn = {
-        game: rng.choice(np.sort(sample[game]), (RESAMPLES, len(sample[game])))
-        for game in sorted(sample)
-    }
-    return Estimate(statistic(sample), *np.percentile(statistic(redrawn), [2.5, 97.5], axis=0))
+    ordered = {game: np.sort(sample[game]) for game in sorted(sample)}
+    redrawn = [
+        statistic({game: rng.choice(runs, (AT_ONCE, len(runs))) for game, runs in ordered.items()})
+        for _ in range(RESAMPLES // AT_ONCE)
+    ]
+    return Estimate(statistic(sample), *np.percentile(np.concatenate(redrawn), [2.5, 97.5], axis=0))
 
 
 def _pooled(sample: Sample) -> tuple[np.ndarray, np.ndarray]:

@@ -17,7 +17,7 @@ from agents import extras
 from agents.report.panel import Panel
 from agents.report.watching import Moment, Player
 
-LEAST_HEIGHT = 400
+GOOD_SIZE = 420
 MOST_GIF_RATE = 25
 MOST_GIF_SECONDS = 120
 """Pillow holds a whole GIF in memory."""
@@ -29,7 +29,7 @@ def pictures(player: Player, moments: Iterable[Moment], q_values: bool) -> Itera
     for moment in moments:
         beside = None
         for screen in moment.screens:
-            zoom = math.ceil(LEAST_HEIGHT / max(screen.shape[:2]))
+            zoom = max(round(GOOD_SIZE / max(screen.shape[:2])), 1)
             picture = cv2.resize(screen, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_NEAREST)
             if q_values:
                 panel = panel or Panel(player.action_names, len(picture))

@@ -73,7 +73,7 @@ class Player:
         score = 0.0
         for steps in itertools.count(1):
             q_values = agent.q_values(observation) if hasattr(agent, "q_values") else None
-            action = self._choose(observation)
+            action = self._choose(observation, q_values)
             following, reward, terminated, truncated, info = env.step(action)
             if isinstance(env, AtariEnv):
                 score, is_last = float(info["score"]), env.game.over
@@ -91,10 +91,12 @@ class Player:
     def close(self) -> None:
         self.env.close()
 
-    def _choose(self, observation: Any) -> Any:
+    def _choose(self, observation: Any, q_values: np.ndarray | None) -> Any:
         space, epsilon = self.agent.task.action_space, getattr(self.agent.config, "eval_epsilon", 0)
         if isinstance(space, Discrete) and self.rng.random() < epsilon:
             return int(space.start + self.rng.integers(space.n))
+        if isinstance(space, Discrete) and q_values is not None:  # Which saves a second pass.
+            return int(space.start + q_values.argmax())
         return self.agent.predict(observation)
 
     def _screen(self, observation: Any) -> np.ndarray:
