@@ -44,7 +44,7 @@ def play(given: dict[str, Any]) -> None:
     out = saved.out_file(config.out, "game.webm", video.WRITERS) if config.out else None
     agent = saved.load(given["path"], saved.take(saved.Loading, given))
     if config.q_values and not hasattr(agent, "q_values"):
-        raise ValueError(f"a {agent.name} agent has no Q-values. Leave out --q-values.")
+        raise ValueError(f"the {agent.name} agent has no Q-values. Leave out --q-values.")
     is_gif = out is not None and out.suffix.lower() == ".gif"
     limit = config.seconds or (video.MOST_GIF_SECONDS if is_gif else 0)
     with contextlib.closing(Player(agent, config.seed, filmed=True)) as player:

@@ -49,7 +49,7 @@ def measure(agent: Agent, seed: int = 0) -> Trace:
     """Rewards are clipped and lives end as they do in training, since that is what Q predicts."""
     gamma = getattr(agent.config, "gamma", None)
     if gamma is None or not hasattr(agent, "q_values"):
-        raise ValueError(f"a {agent.name} agent has no Q-values to hold to its returns.")
+        raise ValueError(f"the {agent.name} agent has no Q-values to hold to its returns.")
     parts: list[np.ndarray] = []
     with contextlib.closing(Player(agent, seed)) as player:
         played = 0
