@@ -18,12 +18,13 @@ def cpu_jobs() -> list[Job]:
     update = "benchmarks.update_step --device cpu"
     return [
         Job(f"{update} --threads 1 --peers eager eager-nchw", 40),
-        Job(f"{update} --peers eager eager-nchw compiled jax", 150),
-        Job(f"{update} --network custom --peers eager jax", 40),
-        Job(f"{update} --network impala --peers eager jax --rounds 3", 80),
+        Job(f"{update} --peers eager eager-nchw jax", 60),
         Job("benchmarks.training --device cpu", 80),
         Job("benchmarks.emulators", 50),
         Job("benchmarks.scaling --device cpu", 60),
+        Job(f"{update} --network custom --peers eager jax", 50),
+        Job(f"{update} --network impala --peers eager jax --rounds 3", 90),
+        Job(f"{update} --peers compiled", 150),
     ]
 
 

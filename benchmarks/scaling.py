@@ -15,7 +15,7 @@ from benchmarks.jobs import ROOT
 from benchmarks.timing import OURS, Contender, median_seconds, report
 from nnet_gpu import device
 
-USUAL, TURN = 20_000, 400
+USUAL, TURN = 10_000, 400
 """Steps in the smaller buffer and run, and in one contender's turn."""
 
 
