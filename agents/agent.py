@@ -4,26 +4,31 @@ import abc
 import contextlib
 import dataclasses
 import enum
-import functools
 import os
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import threadpoolctl
 
-from agents import model_file, settings
+from agents import configuring, machine, model_file, playing, settings
+from agents.actions import as_plain
 from agents.config import AgentConfig
 from agents.custom_model import CustomModel
 from agents.errors import DivergedError
+from agents.exploration import epsilon_greedy
+from agents.interface import Interface
+from agents.stacks import HostStacks
 from agents.training import evaluation, loop
 from agents.training.callbacks import Callback, Callbacks, Metrics
 from agents.training.stopwatch import Stopwatch
-from envs.task import Task
-from envs.vector import NotRepeatable, VectorEnv
-from nnet_gpu import Module, device, precision, random, state, to_numpy
+from agents.transformers import Transformer
+from envs.task import EnvSource, Task
+from envs.vector import VectorEnv
+from nnet_gpu import device, precision, random, state
 from nnet_gpu.stateful import get_attributes, set_attributes
+from replay.rollouts import Step
+
+Names = tuple[str, ...]
 
 
 class Stream(enum.IntEnum):
@@ -35,38 +40,50 @@ class Stream(enum.IntEnum):
     REPLAY = enum.auto()
     EVALUATION_ENVS = enum.auto()
     EVALUATION = enum.auto()
+    SAMPLING = enum.auto()
 
 
 class Agent(abc.ABC):
+    """A subclass has a `name`, writes `act` and `learn_from`, and lists what it keeps.
+
+    `env` is a game's name, a Gymnasium id, or a function that makes an environment. The other
+    keywords are the fields of `config_type`.
+    """
+
     name: ClassVar[str]
     """As on the command line and in saved files."""
-    config_type: ClassVar[type[AgentConfig]]
+    config_type: ClassVar[type[AgentConfig]] = AgentConfig
+    action_kinds: ClassVar[Names] = ("Discrete", "Box")
+    switches: ClassVar[dict[str, Any]] = {}
+    """The settings by which it differs from its parent."""
+
+    # Names of attributes. A subclass's add to its parents'.
+    model_attributes: ClassVar[Names] = ()
+    """What playing needs. Model files keep these."""
+    state_attributes: ClassVar[Names] = (
+        *("rng", "_generator", "_origin", "recent_returns", "stopwatch"),
+    )
+    """What learning needs besides. Checkpoints keep these, and the two kinds below."""
+    memory_attributes: ClassVar[Names] = ()
+    """Past experience, which can be gathered again if it is lost."""
+    episode_attributes: ClassVar[Names] = ("_stacks",)
+    """What belongs to the episodes in progress, and `begin_episodes` makes anew."""
+
     custom_model: CustomModel | None = None
 
-    # What a checkpoint keeps beside the model.
-    learner_attributes: ClassVar[tuple[str, ...]] = (
-        "_generator",
-        "_origin",
-        "recent_returns",
-        "stopwatch",
-    )
-    memory_attributes: ClassVar[tuple[str, ...]] = ()
-    """Past experience, which can be gathered again if it is lost."""
-    episode_attributes: ClassVar[tuple[str, ...]] = ()
-    """What belongs to the episodes in progress, and `_begin` makes anew."""
-
-    def __init__(self, task: Task, config: AgentConfig, place: device.Device) -> None:
-        self.task, self.device = task, place
-        self.config = dataclasses.replace(
-            config,
-            device=place.name,
-            workers=config.workers or cores(),
-            # Idle BLAS threads spin, and would take cores from the emulators.
-            threads=config.threads or (min(max(cores() // 2, 1), 4) if task.has_images else 1),
-        )
-        with device.using(place):
+    def __init__(
+        self, env: EnvSource = "pong", *, transformers: Iterable[Transformer] = (), **given: Any
+    ) -> None:
+        self.task, self.config, self.device = configuring.resolve(type(self), env, given)
+        self.interface = Interface(self.task, configuring.transformers(self.config, transformers))
+        self.actions = self.interface.actions
+        configuring.require_suitable(type(self), self.actions)
+        self.rng = np.random.default_rng(self._seed_for(Stream.EXPLORATION))
+        self._sampling_rng = np.random.default_rng(self._seed_for(Stream.SAMPLING))
+        with device.using(self.device):
             self._generator = random.Generator(self._seed_for(Stream.NETWORKS))
-        self.steps = self.updates = 0
+            self._spare_generator = random.Generator(0)
+        self.steps = self.updates = self.episodes = 0
         self.recent_returns: list[float] = []
         """Of the last 20 training games."""
         self.stopwatch = Stopwatch()
@@ -74,6 +91,34 @@ class Agent(abc.ABC):
         self._origin: dict[str, Any] = {}
         self._callbacks = Callbacks()
         self._envs: VectorEnv | None = None
+        with self._computing():
+            self.build()
+
+    # For a subclass to write.
+
+    @classmethod
+    def defaults(cls, task: Task, given: dict[str, Any], on_gpu: bool) -> dict[str, Any]:
+        """The settings that suit this environment."""
+        return {"total_timesteps": 100_000, "num_envs": 1}
+
+    def build(self) -> None:  # noqa: B027
+        """Make tables, networks and optimizers."""
+
+    def begin_episodes(self) -> None:  # noqa: B027
+        """Every env starts an episode, and any that was in progress will never end."""
+
+    @abc.abstractmethod
+    def act(self, observations: Any, rng: np.random.Generator, explore: bool) -> np.ndarray:
+        """An action for each row: an index, or for a Box its numbers, with ±1 as the bounds.
+
+        Evaluation and `predict` call it too, so it must change nothing.
+        """
+
+    def learn_from(self, step: Step) -> Iterable[Metrics] | None:
+        """Take in a step of all the envs. Yield a dict of tensors after each update."""
+        return None
+
+    # For its user.
 
     def learn(self, steps: int | None = None, callbacks: Iterable[Callback] = ()) -> Self:
         """Train for this many more steps, by default `total_timesteps`.
@@ -95,6 +140,10 @@ class Agent(abc.ABC):
         """Whether `learn` has no more steps to take."""
         return self.steps >= self._goal
 
+    def predict(self, observation: Any, deterministic: bool = True) -> Any:
+        """The best action for one observation, or one that explores. The env's space has it."""
+        return self._predict(observation, self._sampling_rng, explore=not deterministic)
+
     def evaluate(self, episodes: int = 10, seed: int | None = None) -> list[float]:
         """The unclipped return of each of `episodes` whole games. It changes nothing in the agent.
 
@@ -104,41 +153,56 @@ class Agent(abc.ABC):
             raise ValueError(f"episodes must be 0 or more, not {episodes}.")
         return self._evaluate(episodes, self.config.seed if seed is None else seed, lambda: False)
 
+    def play_episodes(
+        self, episodes: int = 1, *, deterministic: bool = True, seed: int | None = None
+    ) -> list[playing.History]:
+        """Play so many whole games, learning nothing, and return all that happened in each."""
+        return playing.play(self, deterministic, seed, episodes=episodes)
+
+    def play_steps(
+        self, steps: int, *, deterministic: bool = True, seed: int | None = None
+    ) -> list[playing.History]:
+        """As `play_episodes`, for so many steps. The last game may be unfinished."""
+        return playing.play(self, deterministic, seed, steps=steps)
+
+    def set_env(self, env: EnvSource) -> None:
+        """From now on, learn and play in another environment with the same shapes and actions."""
+        task = Task(env, self.task.protocol)
+        self.task.require_like(task)
+        self.close()
+        self.task = self.interface.task = task
+
     def init_from(self, path: str | os.PathLike[str], allow_other_env: bool = False) -> Self:
         """Take the weights of a saved model or a run folder, and nothing else of it."""
         file, values = model_file.read(path)
-        is_same_env = values["env"] == self.task.name
-        if not is_same_env and not allow_other_env:
-            theirs, ours = (
-                name or "an env of your own" for name in (values["env"], self.task.name)
-            )
-            raise ValueError(
-                f"{file} was trained on {theirs}, not on {ours}. To start from it all the same, "
-                "add --allow-other-env."
-            )
-        with self._computing(), state.reading(file):
-            self._take_weights(file, values, is_same_env)
+        model_file.require_fit(file, values, self.task.name, self.actions.count, allow_other_env)
+        with state.reading(file):
+            self._set_model(values)
         self._origin = {"init_from": str(file.resolve()), "allow_other_env": allow_other_env}
+        self._took_weights(is_same_env=values["env"] == self.task.name)
         return self
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write all that is needed to play. `agents.load` reads it."""
-        with self._computing():
-            state.save(path, self.get_state(), kind="agent")
+        state.save(path, self.get_state(), kind="agent")
 
     def get_state(self) -> state.State:
-        return {
-            "agent": self.name,
-            "env": self.task.name,
-            "config": dataclasses.asdict(self.config),
-            "steps": self.steps,
-            "updates": self.updates,
-            "custom_model": self.custom_model and self.custom_model.describe(),
-        }
+        with self._computing():
+            return {
+                "agent": self.name,
+                "env": self.task.name,
+                "actions": self.actions.count,
+                "config": dataclasses.asdict(self.config),
+                "custom_model": self.custom_model and self.custom_model.describe(),
+                "transformers": self.interface.get_state(),
+                **get_attributes(self, ("steps", "updates", "episodes")),
+                **get_attributes(self, self._listed("model_attributes")),
+            }
 
     def set_state(self, values: state.State) -> None:
+        self._set_model(values)
         self.steps = self._goal = int(values["steps"])
-        self.updates = int(values["updates"])
+        self.updates, self.episodes = int(values["updates"]), int(values.get("episodes", 0))
 
     def close(self) -> None:
         """End the emulators' processes now, rather than when the agent is collected."""
@@ -151,6 +215,38 @@ class Agent(abc.ABC):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    # The training loop calls these three, in this order.
+
+    def _act(self) -> np.ndarray:
+        return self.act(self._stacks.observations, self.rng, explore=True)
+
+    def _improve(self) -> Iterable[Metrics]:
+        """The updates that need not wait for the step that the envs are taking."""
+        return ()
+
+    def _observe(self, records: np.ndarray) -> Iterable[Metrics]:
+        return self.learn_from(self._stacks.see(records)) or ()
+
+    # And what surrounds it.
+
+    def _prepare(self) -> None:  # noqa: B027
+        """Claim the memory that training needs, before any process starts."""
+
+    def _begin(self, frames: np.ndarray) -> None:
+        self._stacks = self._new_stacks(frames)
+        self.begin_episodes()
+
+    def _new_stacks(self, frames: np.ndarray) -> Any:
+        return HostStacks(self.interface, frames)
+
+    def _start_envs(self) -> VectorEnv:
+        self._prepare()
+        seed = (self.config.seed, Stream.ENVS, self.steps)
+        envs = self.task.start(self.config.num_envs, seed, self.config.workers)
+        self._envs = self.interface.wrap(envs, is_training=True)
+        self._begin(self._envs.receive()["frame"])
+        return self._envs
 
     def _learn_until(self, goal: int, callbacks: Callbacks) -> None:
         self._goal, self._callbacks = goal, callbacks
@@ -168,6 +264,13 @@ class Agent(abc.ABC):
         finally:
             self._callbacks = Callbacks()
 
+    def _predict(self, observation: Any, rng: np.random.Generator, explore: bool) -> Any:
+        inputs = self.interface.inputs(observation)
+        with self._computing(seed=int(rng.integers(2**63)) if explore else self.config.seed):
+            return as_plain(
+                self.interface.env_actions(np.asarray(self.act(inputs, rng, explore)))[0]
+            )
+
     def _evaluate(self, episodes: int, seed: int, give_up: Callable[[], bool]) -> list[float]:
         if not episodes or give_up():
             return []
@@ -175,114 +278,52 @@ class Agent(abc.ABC):
         envs = self.task.start(
             count, (seed, Stream.EVALUATION_ENVS), self.config.workers, evaluation.MOST_STEPS
         )
-        with (
-            self._computing(),
-            contextlib.closing(envs),
-            random.drawing_from(random.Generator(seed)),
-        ):
-            rng = np.random.default_rng((seed, Stream.EVALUATION))
-            policy = self._evaluation_policy(rng, envs.receive()["frame"])
+        with self._computing(seed), contextlib.closing(envs):
+            envs, rng = (
+                self.interface.wrap(envs, False),
+                np.random.default_rng((seed, Stream.EVALUATION)),
+            )
+            stacks = self._new_stacks(envs.receive()["frame"])
+            epsilon = getattr(self.config, "eval_epsilon", 0.0)
+
+            def best() -> np.ndarray:
+                return self.act(stacks.observations, rng, explore=False)
+
+            policy = evaluation.Policy(
+                lambda: epsilon_greedy(best, count, self.actions, epsilon, rng), stacks.see
+            )
             return evaluation.play(envs, count, policy, episodes, give_up)
 
-    def _get_training_state(self) -> state.State:
-        """All that the rest of training depends on. It is whole only between two steps."""
-        self._require_finite_weights()
+    def _set_model(self, values: state.State) -> None:
+        names = self._listed("model_attributes")
+        model_file.require_same_shapes(self, names, values)
         with self._computing():
-            return {
-                "model": self.get_state(),
-                "learner": get_attributes(self, self.learner_attributes),
-                "memory": get_attributes(self, self.memory_attributes),
-                "episodes": self._envs and get_attributes(self, self.episode_attributes),
-                "envs": self._envs and self._envs.get_state(),
-            }
+            set_attributes(self, names, values)
+        self.interface.set_state(values.get("transformers", {}))
 
-    def _set_training_state(self, values: state.State, with_experience: bool) -> list[str]:
-        """For a new agent. Returns what could not be restored."""
-        with self._computing():
-            self.set_state(values["model"])
-            set_attributes(self, self.learner_attributes, values["learner"])
-            self._prepare()
-            if not with_experience:
-                return ["the stored experience was damaged, and is gathered again"]
-            losses = []
-            if values["envs"]:
-                try:
-                    self._start_envs().set_state(values["envs"])
-                    set_attributes(self, self.episode_attributes, values["episodes"])
-                except NotRepeatable as error:
-                    self.close()
-                    losses.append(f"{error}, so fresh episodes began")
-            set_attributes(self, self.memory_attributes, values["memory"])
-            return losses
+    def _took_weights(self, is_same_env: bool) -> None:  # noqa: B027
+        """After `init_from`."""
 
-    def _require_finite_weights(self) -> None:
-        networks = [part for part in vars(self).values() if isinstance(part, Module)]
-        if not all(np.isfinite(to_numpy(p)).all() for each in networks for p in each.parameters()):
-            raise DivergedError("the weights")
+    def _own_code(self) -> dict[str, Any]:
+        """The user's functions, under the keywords of this agent alone that pass them."""
+        return {}
+
+    def _listed(self, kind: str) -> list[str]:
+        lists = (vars(parent).get(kind, ()) for parent in reversed(type(self).__mro__))
+        return list(dict.fromkeys(name for names in lists for name in names))
 
     def _seed_for(self, stream: Stream) -> int:
         return int(np.random.SeedSequence((self.config.seed, stream)).generate_state(1)[0])
 
     @contextlib.contextmanager
-    def _computing(self) -> Iterator[None]:
+    def _computing(self, seed: int | None = None) -> Iterator[None]:
+        """With a seed, the engine's random numbers are not training's, which stay as they are."""
         with (
             device.using(self.device),
-            random.drawing_from(self._generator),
+            random.drawing_from(self._generator if seed is None else self._spare_generator),
             precision(self.config.precision),
-            blas().limit(limits=self.config.threads),
+            machine.blas().limit(limits=self.config.threads),
         ):
+            if seed is not None:  # In place, so that the graphs that hold it stay good.
+                self._spare_generator.set_state(random.Generator(seed).get_state())
             yield
-
-    def _start_envs(self) -> VectorEnv:
-        self._prepare()
-        seed = (self.config.seed, Stream.ENVS, self.steps)
-        self._envs = self.task.start(self.config.num_envs, seed, self.config.workers)
-        self._begin(self._envs.receive()["frame"])
-        return self._envs
-
-    @abc.abstractmethod
-    def predict(self, observation: Any) -> Any:
-        """The best action for one observation, as the env's own space has it."""
-
-    @abc.abstractmethod
-    def _evaluation_policy(self, rng: np.random.Generator, frames: np.ndarray) -> evaluation.Policy:
-        """A way to play on from these first frames that shares nothing with training."""
-
-    @abc.abstractmethod
-    def _take_weights(self, file: Path, values: state.State, is_same_env: bool) -> None: ...
-
-    @abc.abstractmethod
-    def _prepare(self) -> None:
-        """Claim the memory that training needs, before any process starts."""
-
-    @abc.abstractmethod
-    def _begin(self, frames: np.ndarray) -> None:
-        """See the first frames of new episodes."""
-
-    # The training loop calls these three, in this order.
-
-    @abc.abstractmethod
-    def _act(self) -> np.ndarray: ...
-
-    @abc.abstractmethod
-    def _improve(self) -> Iterator[Metrics]:
-        """Make the updates that are due, while the envs take their step. Yield after each."""
-
-    @abc.abstractmethod
-    def _observe(self, step: np.ndarray) -> None: ...
-
-
-def cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """Those that this process may run on, or as many as its container's quota keeps busy."""
-    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
-    count = len(allowed) or os.cpu_count() or 1
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with contextlib.suppress(OSError, ValueError):  # No such cgroup, or its quota is "max".
-            quota, period = map(int, " ".join((cgroup / f).read_text() for f in files).split())
-            count = min(count, -(-quota // period)) if quota > 0 else count
-    return count
-
-
-@functools.cache
-def blas() -> threadpoolctl.ThreadpoolController:
-    return threadpoolctl.ThreadpoolController().select(user_api="blas")

@@ -91,6 +91,15 @@ def explain(error: Exception) -> ValueError:
     return ValueError(f"{line and f'{line}: '}{kind}{error}")
 
 
+def source_hash(*parts: Any) -> str:
+    """Of the text of classes and functions; or "" if that cannot be found."""
+    try:
+        sources = [inspect.getsource(getattr(part, "func", part)) for part in parts]
+    except (OSError, TypeError):
+        return ""
+    return hashlib.sha256("".join(sources).encode()).hexdigest()
+
+
 def _split(source: str) -> tuple[Path, str]:
     """The function is `build` unless named. A Windows path has a colon of its own."""
     match = re.fullmatch(r"(.*?)(?:\s*::?\s*(\w+)(?:\(\))?)?", source.strip(), re.DOTALL)

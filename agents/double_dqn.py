@@ -1,8 +1,8 @@
 """Double DQN (van Hasselt, Guez and Silver, 2016)."""
 
+from typing import Any, ClassVar
+
 from agents.dqn import DQN
-from agents.td import value_of_best
-from nnet_gpu import Tensor, streams
 
 
 class DoubleDQN(DQN):
@@ -12,8 +12,4 @@ class DoubleDQN(DQN):
     """
 
     name = "ddqn"
-
-    def next_value(self, next_observations: Tensor) -> Tensor:
-        target_q = streams.fork(self.target, next_observations)
-        online_q = self.online(next_observations)
-        return value_of_best(streams.join(target_q), chooser=online_q)
+    switches: ClassVar[dict[str, Any]] = {"double": True}

@@ -1,9 +1,15 @@
-"""Epsilon-greedy exploration."""
+"""Epsilon-greedy exploration, and the schedules of epsilon and of the learning rate."""
 
+import abc
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+
+from agents.actions import Actions
+from agents.config import LearningConfig
+from nnet_gpu.optim import schedules
 
 
 @dataclass(frozen=True)
@@ -51,14 +57,55 @@ class EpsilonSchedule:
 
 
 def epsilon_greedy(
-    q_values: Callable[[], np.ndarray],
+    best: Callable[[], np.ndarray],
     envs: int,
-    actions: int,
+    actions: Actions,
     epsilon: float,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """An action for each environment. The network is not asked if all of them explore."""
-    exploring, random_actions = rng.random(envs) < epsilon, rng.integers(actions, size=envs)
+    """An action for each environment. `best` is not asked if all of them explore."""
+    exploring, random_actions = rng.random(envs) < epsilon, actions.random(rng, envs)
     if exploring.all():
         return random_actions
-    return np.where(exploring, random_actions, q_values().argmax(axis=-1))
+    return np.where(exploring, random_actions, best()) if exploring.any() else best()
+
+
+class EpsilonGreedy(abc.ABC):
+    """For an agent with an `EpsilonConfig`: it explores by acting at random now and then."""
+
+    config: Any
+    actions: Actions
+    steps: int
+    episodes: int
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        names = ("schedule", "start", "end", "steps", "delay", "final", "final_steps")
+        self._schedule = EpsilonSchedule(*(getattr(self.config, f"epsilon_{n}") for n in names))
+
+    @property
+    def epsilon(self) -> float:
+        """The chance of a random action now, once any prefill is over."""
+        return self._schedule(self.steps if self.config.epsilon_unit == "steps" else self.episodes)
+
+    def act(self, observations: Any, rng: np.random.Generator, explore: bool) -> np.ndarray:
+        def best() -> np.ndarray:
+            return self.best_actions(observations, rng, explore)
+
+        if not explore:
+            return best()
+        return epsilon_greedy(best, len(observations), self.actions, self.epsilon, rng)
+
+    @abc.abstractmethod
+    def best_actions(
+        self, observations: Any, rng: np.random.Generator, explore: bool
+    ) -> np.ndarray: ...
+
+
+def scheduled_rate(config: LearningConfig, step: int) -> float:
+    if config.lr_schedule == "constant":
+        return config.learning_rate
+    if config.lr_schedule == "exponential":
+        return config.learning_rate * config.lr_final ** min(step / config.lr_steps, 1)
+    fall = getattr(schedules, config.lr_schedule)(config.lr_steps, config.lr_final)
+    return config.learning_rate * float(fall(float(step)))

@@ -1,7 +1,10 @@
 """Finds and opens a saved agent."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
+
+import numpy as np
 
 from nnet_gpu import state
 
@@ -18,3 +21,35 @@ def read(path: str | os.PathLike[str]) -> tuple[Path, state.State]:
         if name not in values or not isinstance(values[name], kind):
             raise state.StateError(f"{file} does not say what its {name} is. Use another copy.")
     return file, values
+
+
+def require_fit(
+    file: Path, values: state.State, env: str | None, actions: int, allow_other_env: bool
+) -> None:
+    if values["env"] != env and not allow_other_env:
+        theirs, ours = (name or "an env of your own" for name in (values["env"], env))
+        raise ValueError(
+            f"{file} was trained on {theirs}, not on {ours}. To start from it all the same, "
+            "add --allow-other-env."
+        )
+    if values.get("actions", actions) != actions:
+        raise ValueError(
+            f"{file} chooses among {values['actions']} actions, and this env has {actions}. "
+            "Use a model of an env with as many, or --actions full for both games."
+        )
+
+
+def require_same_shapes(agent: object, names: Iterable[str], values: state.State) -> None:
+    """Of its plain arrays. Modules check their own."""
+    for name in names:
+        held, key = getattr(agent, name), name.lstrip("_")
+        if key not in values:
+            raise state.StateError(
+                f"a saved {values['agent']} agent has no {key}, which this one needs. "
+                "Use a model of the same kind of agent."
+            )
+        if isinstance(held, np.ndarray) and np.shape(values[key]) != held.shape:
+            raise state.StateError(
+                f"the saved {key} has shape {np.shape(values[key])}, not {held.shape}. "
+                "Build the agent just like the one that was saved."
+            )

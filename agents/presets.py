@@ -1,16 +1,12 @@
 """Whole recipes by name, each as its differences from the defaults in config.py."""
 
-import dataclasses
 from typing import Any
 
-from agents.config import DQNConfig
-from agents.settings import flag
-from envs.protocol import AtariProtocol
-from envs.task import EnvSource, Task
+from envs.task import Task
 
 _FAST = {"terminal_on_life_loss": True}
 
-# What the three published recipes share.
+# What the published recipes share.
 _PUBLISHED = {
     "num_envs": 1,
     "n_step": 1,
@@ -71,6 +67,19 @@ PRESETS: dict[str, dict[str, Any]] = {
         "epsilon_steps": 1_000_000,
         "eval_epsilon": 0.05,
     },
+    # Hessel et al., 2018. The switches are the agent's.
+    "rainbow": {
+        **_PUBLISHED,
+        "terminal_on_life_loss": True,
+        "fire": False,
+        "n_step": 3,
+        "learning_starts": 20_000,
+        "target_sync": 8_000,
+        "learning_rate": 6.25e-5,
+        "optimizer_eps": 1.5e-4,
+        "max_grad_norm": 10.0,
+        "epsilon_steps": 250_000,
+    },
     # For small problems with vectors for observations, such as CartPole.
     "classic": {
         "total_timesteps": 50_000,
@@ -94,36 +103,44 @@ PONG_STEPS = {"fast": 1_000_000, "laptop": 300_000}
 """Pong is learned far sooner than other games."""
 
 
-def resolve(
-    env: EnvSource, given: dict[str, Any], agent: str, on_gpu: bool
-) -> tuple[Task, DQNConfig]:
-    """The task, and its config: what was given, over the preset that it names or that suits."""
-    task = Task(env)
-    for_images = "fast" if on_gpu else "laptop"
-    name = given.get("preset") or (for_images if task.has_images else "classic")
+LEAST_SIDES = {"nature": 36, "small": 25}
+"""The smallest image that each network can take."""
+
+
+def network_for(task: Task, on_gpu: bool) -> dict[str, Any]:
+    """The torso, and the scaling of its input, that suit the observations and the device."""
+    if task.has_images:
+        for network in ("nature", "small") if on_gpu else ("small",):
+            if min(task.frame_shape[:2]) >= LEAST_SIDES[network]:
+                return {"network": network}
+    if task.game:
+        return {"network": "mlp", "hidden": (256, 256)}
+    is_pixels = task.has_images and task.observation_space.high.max() == 255  # type: ignore[attr-defined]
+    return {
+        "network": "mlp",
+        "weight_init": "fan-in",
+        "input_scaling": "unit" if is_pixels else "none",
+    }
+
+
+def for_dqn(agent: str, task: Task, given: dict[str, Any], on_gpu: bool) -> dict[str, Any]:
+    """The preset that `given` names, or else the one that suits, fitted to the task."""
+    network = network_for(task, on_gpu)
+    is_visual = task.game or network["network"] != "mlp"
+    name = given.get("preset") or (("fast" if on_gpu else "laptop") if is_visual else "classic")
     values: dict[str, Any] = {"preset": name} | PRESETS[name]
+    if "preset" not in given or (task.game and not task.has_images):
+        values |= network
     if task.game == "pong" and name in PONG_STEPS:
         values["total_timesteps"] = PONG_STEPS[name]
     if name == "nature" and agent == "ddqn":
         values["target_sync"] = 30_000  # van Hasselt et al., 2016.
-    if given.get("epsilon_schedule") == "constant" and "epsilon_start" in given:
-        values["epsilon_end"] = given["epsilon_start"]  # Either flag may name the constant.
-    config = DQNConfig(**values | given)
-    _refuse_idle_settings(config, DQNConfig(**values), task)
-    return (Task(env, config) if task.game else task), config
-
-
-def _refuse_idle_settings(config: DQNConfig, preset: DQNConfig, task: Task) -> None:
-    """A setting that was changed, and would then do nothing, is a misunderstanding."""
-    needs = (
-        {} if task.game else {f.name: "an Atari game" for f in dataclasses.fields(AtariProtocol)}
-    )
-    if config.loss != "huber":
-        needs["max_td_error"] = "--loss huber"
-    if not config.target_sync:
-        needs["tau"] = "a --target-sync above 0"
-    if config.optimizer == "sgd":
-        needs["optimizer_eps"] = "adam or rmsprop"
-    for name, need in needs.items():
-        if getattr(config, name) != getattr(preset, name):
-            raise ValueError(f"{flag(name)} would do nothing here: it needs {need}.")
+    if given.get("noisy") and not any(key.startswith("epsilon_") for key in given):
+        values |= {"epsilon_start": 0.0, "epsilon_end": 0.0}
+    if given.get("prioritized"):
+        values["priority_steps"] = (
+            50_000_000 if name == "rainbow" else values.get("total_timesteps", 10**7)
+        )
+    if given.get("distributional") and not task.game:  # Rewards of ±1 at every step sum to ±100.
+        values |= {"v_min": -100.0, "v_max": 100.0}
+    return values

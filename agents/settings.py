@@ -63,6 +63,11 @@ def defaults(config_type: type) -> dict[str, Any]:
     return {field.name: field.default for field in dataclasses.fields(config_type)}
 
 
+def names(config_type: type) -> set[str]:
+    """Of its settings, with their other names."""
+    return set(_fields_by_name(config_type))
+
+
 def read_each(config_types: Sequence[type], given: Mapping[str, Any]) -> list[dict[str, Any]]:
     """As `read`, for settings that belong to any of several dataclasses."""
     known = [_fields_by_name(config_type) for config_type in config_types]

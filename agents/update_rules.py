@@ -1,11 +1,16 @@
 """The mathematics of the updates, as functions of their arguments alone."""
 
-from nnet_gpu import Module, Tensor, no_grad
+import math
+
+import numpy as np
+
+from nnet_gpu import Module, Tensor, ops
 
 
 def value_of(q: Tensor, actions: Tensor) -> Tensor:
-    """q[i, actions[i]], from (batch, actions) and (batch,)."""
-    return q.gather(1, actions.reshape(-1, 1)).reshape(-1)
+    """q[i, actions[i]], from (batch, actions, …) and (batch,)."""
+    picks = actions.reshape(-1, *[1] * (q.ndim - 1))
+    return q.gather(1, ops.broadcast_to(picks, (len(q), 1, *q.shape[2:]))).squeeze(1)
 
 
 def td_targets(returns: Tensor, discounts: Tensor, next_values: Tensor) -> Tensor:
@@ -13,10 +18,76 @@ def td_targets(returns: Tensor, discounts: Tensor, next_values: Tensor) -> Tenso
     return returns + discounts * next_values
 
 
+def project(
+    probabilities: Tensor, returns: Tensor, discounts: Tensor, low: float, high: float
+) -> Tensor:
+    """The distribution of return + discount · Z, put back on Z's atoms (Bellemare et al., 2017).
+
+    Z has `probabilities`, (batch, atoms), on even steps from `low` to `high`. Each moved atom gives
+    its mass to its two neighbours, the nearer getting more. That is written as a weight for every
+    pair of atoms, so there is no index to round, and no sum whose order could vary.
+    """
+    atoms = probabilities.shape[1]
+    places, spacing = ops.arange(atoms).astype(probabilities.dtype), (high - low) / (atoms - 1)
+    start = (returns + discounts * low - low) / spacing
+    moved = (start[:, np.newaxis] + discounts[:, np.newaxis] * places).clamp(0, atoms - 1)
+    shares = ops.relu(1 - abs(moved[:, :, np.newaxis] - places))
+    return (probabilities[:, np.newaxis, :] @ shares).squeeze(1)
+
+
+def gae(
+    rewards: np.ndarray,
+    values: np.ndarray,
+    next_values: np.ndarray,
+    terminated: np.ndarray,
+    truncated: np.ndarray,
+    gamma: float,
+    gae_lambda: float = 1.0,
+) -> np.ndarray:
+    """Generalised advantages (Schulman et al., 2016), with time along the first axis.
+
+    With λ = 1 each is the n-step return, to the last step or the episode's end, less the value.
+    """
+    errors = rewards + gamma * np.where(terminated, 0, next_values) - values
+    carries = gamma * gae_lambda * ~(terminated | truncated)
+    advantages, later = np.empty(errors.shape), 0.0
+    for time in reversed(range(len(errors))):
+        advantages[time] = later = errors[time] + carries[time] * later
+    return advantages
+
+
+def discounted_returns(rewards: np.ndarray, gamma: float, last_value: float = 0.0) -> np.ndarray:
+    """From each step of one episode to its end, after which `last_value` is still to come."""
+    returns = [last_value]
+    for reward in reversed(rewards.tolist()):
+        returns.append(reward + gamma * returns[-1])
+    return np.array(returns[:0:-1])
+
+
+def standardized(advantages: np.ndarray) -> np.ndarray:
+    """One alone stays as it is: centred, it could teach nothing."""
+    if advantages.size == 1:
+        return advantages
+    return (advantages - advantages.mean()) / (advantages.std() + 1e-8)
+
+
+def categorical(logits: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+    """The log probability of each row's action, and each row's entropy."""
+    logs = ops.log_softmax(logits)
+    return value_of(logs, actions), -(ops.exp(logs) * logs).sum(axis=1)
+
+
+def gaussian(means: Tensor, log_deviations: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+    """The same for independent normal numbers, whose deviations all rows share."""
+    log_scale = (log_deviations + math.log(2 * math.pi) / 2).sum()
+    distances = ops.square((actions - means) * ops.exp(-log_deviations)).sum(axis=1)
+    return -distances / 2 - log_scale, log_scale + means.shape[1] / 2
+
+
 def move_towards(target: Module, online: Module, tau: float) -> None:
     """target ← (1 − τ) target + τ online, for buffers as well as parameters."""
     sources = online.variables()
-    with no_grad():
-        for name, old in target.variables().items():
-            new = sources[name]
-            old.assign(new if tau == 1 or old.dtype.kind != "f" else old + tau * (new - old))
+    for name, variable in target.variables().items():
+        old, new = variable.data, sources[name].data
+        is_copy = tau == 1 or old.dtype.kind != "f"
+        variable.assign(Tensor.wrap(new if is_copy else old + tau * (new - old)))

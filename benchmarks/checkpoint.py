@@ -70,7 +70,7 @@ def stop(folder: Path, steps: int) -> None:
         signal.raise_signal(signal.SIGTERM)
 
     sizes = {"buffer_size": steps, "learning_starts": steps, "total_timesteps": 2 * steps}
-    with agents.DoubleDQN("pong", preset="fast", num_envs=16, **sizes) as agent:  # type: ignore[arg-type]
+    with agents.DoubleDQN("pong", preset="fast", num_envs=16, **sizes) as agent:
         try:
             agents.train(agent, folder, callbacks=[Every(steps, terminate)], save_freq=10 * steps)
         except KeyboardInterrupt:
@@ -85,7 +85,7 @@ def stop(folder: Path, steps: int) -> None:
         print(f"a plain write: {time.perf_counter() - started:.1f} s, {file.tell() / MB:,.0f} MB")
     del agent, ring
     peak = Peak()
-    with reopen_run(folder, None, None, [], False).agent:
+    with reopen_run(folder).agent:
         print(f"resume, buffer included: {peak.report()}")
 
 

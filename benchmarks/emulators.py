@@ -11,7 +11,7 @@ from typing import Any
 import ale_py
 import numpy as np
 
-from agents.agent import cores
+from agents.machine import cores
 from benchmarks.networks import ACTIONS
 from benchmarks.timing import OURS, Contender, installed, median_seconds, report
 from envs.protocol import AtariProtocol

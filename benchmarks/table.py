@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from agents.agent import cores
+from agents.machine import cores
 from benchmarks.timing import OURS
 from nnet_gpu.device import Device
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import agents
 import nnet_gpu as nn
-from agents.agent import cores
+from agents.machine import cores
 from benchmarks.emulators import ALE, bare_ale
 from benchmarks.timing import OURS, Contender, installed, median_seconds, report
 from nnet_gpu import device

@@ -16,7 +16,7 @@ import numpy as np
 
 import agents
 import nnet_gpu as nn
-from agents.agent import cores
+from agents.machine import cores
 from benchmarks.jobs import ROOT
 from benchmarks.networks import ACTIONS, STORED, TORSOS
 from benchmarks.timing import OURS, ROUNDS, Contender, installed, median_seconds, report, skip

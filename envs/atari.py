@@ -80,6 +80,8 @@ class Game:
 
     def frame(self) -> np.ndarray:
         """The brighter of the last two screens, since games draw some sprites on alternate ones."""
+        if self.protocol.obs_type == "ram":
+            return self.ale.getRAM()
         brightest = cv2.max(self.shown[0], self.shown[1])
         return cv2.resize(brightest, (FRAME_SIZE, FRAME_SIZE), interpolation=cv2.INTER_AREA)
 

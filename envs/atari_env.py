@@ -8,7 +8,7 @@ import numpy as np
 
 from envs import names
 from envs.atari import Game, load_emulator
-from envs.protocol import FRAME_SIZE, AtariProtocol
+from envs.protocol import AtariProtocol
 
 
 def make(name: str, **protocol: Any) -> gymnasium.Env:
@@ -31,7 +31,7 @@ class AtariEnv(gymnasium.Env):
         self.name = game
         self.game = Game(load_emulator(game), protocol, self.np_random)
         self.action_space = gymnasium.spaces.Discrete(len(self.game.actions))
-        shape = (FRAME_SIZE, FRAME_SIZE, protocol.frame_stack)
+        shape = (*protocol.frame_shape, protocol.frame_stack)
         self.observation_space = gymnasium.spaces.Box(0, 255, shape, np.uint8)
         self.stack = np.zeros(shape, np.uint8)
         self.between_lives = False
@@ -60,7 +60,7 @@ class AtariEnv(gymnasium.Env):
             raise ValueError(f"the action must be 0 to {len(self.game.actions) - 1}, not {action}.")
         reward, terminated, truncated = self.game.step(action)
         self.between_lives = terminated
-        self.stack = np.dstack([self.stack[..., 1:], self.game.frame()])
+        self.stack = np.concatenate([self.stack[..., 1:], self.game.frame()[..., np.newaxis]], -1)
         return self.stack.copy(), float(reward), terminated, truncated, self._info()
 
     def _info(self) -> dict[str, Any]:

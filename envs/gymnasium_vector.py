@@ -1,18 +1,22 @@
 """Gymnasium environments, stepped one after another in this process."""
 
-from collections.abc import Callable
+import math
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 
-from envs.vector import IDLE, NotRepeatable, generator_for, step_record
+from envs.vector import NotRepeatable, generator_for, is_idle, step_record
 
 
 def as_frame(space: gymnasium.Space, observation: Any) -> np.ndarray:
     """An image stays as it is. Anything else becomes a vector, with each Discrete one-hot."""
-    if is_image(space):
-        return np.asarray(observation, np.uint8)
+    if isinstance(space, gymnasium.spaces.Box):  # The usual case, and flatten is slow.
+        return (
+            np.asarray(observation, np.uint8)
+            if is_image(space)
+            else np.ravel(np.asarray(observation, np.float32))
+        )
     return np.asarray(gymnasium.spaces.flatten(space, observation), np.float32)
 
 
@@ -30,24 +34,27 @@ class Log(NamedTuple):
 
 
 class GymnasiumVector:
-    def __init__(
-        self, make: Callable[[], gymnasium.Env], count: int, seed: tuple[int, ...]
-    ) -> None:
-        self.envs = [make() for _ in range(count)]
+    def __init__(self, envs: list[gymnasium.Env], seed: tuple[int, ...]) -> None:
+        self.envs, count = envs, len(envs)
         self.generators = [generator_for(seed, i) for i in range(count)]
         self.episodes = [Log(0, bytearray())] * count
-        self.space = self.envs[0].observation_space
-        self.first_action = int(getattr(self.envs[0].action_space, "start", 0))
+        self.space, self.action_space = envs[0].observation_space, envs[0].action_space
+        self.is_box = isinstance(self.action_space, gymnasium.spaces.Box)
+        action = (
+            (np.float64, (math.prod(self.action_space.shape or ()),)) if self.is_box else np.int32
+        )
         frames = np.stack([self._reset(i) for i in range(count)])
-        self.records = np.zeros(count, step_record(frames.shape[1:], frames.dtype))
+        self.records = np.zeros(count, step_record(frames.shape[1:], frames.dtype, action))
         self.records["frame"] = frames
+        self.rows = list(self.records)  # Views, which are slow to make anew at each step.
 
     def send(self, actions: np.ndarray) -> None:
         self.records["action"] = actions
-        for i, record in enumerate(self.records):
+        for i, idle in enumerate(is_idle(self.records["action"]).tolist()):
+            record = self.rows[i]
             if record["restarted"]:
                 record["restarted"], record["score"], record["length"] = False, 0, 0
-            if record["action"] != IDLE:
+            if not idle:
                 self._step(i, record)
 
     def receive(self) -> np.ndarray:
@@ -84,7 +91,11 @@ class GymnasiumVector:
 
     def _step(self, i: int, record: np.void) -> None:
         self.episodes[i].actions.extend(record["action"].tobytes())
-        action = self.first_action + int(record["action"])
+        space: Any = self.action_space
+        if self.is_box:
+            action = record["action"].astype(space.dtype).reshape(space.shape)
+        else:
+            action = int(space.start) + int(record["action"])
         observation, reward, terminated, truncated, _ = self.envs[i].step(action)
         record["terminated"], record["truncated"] = terminated, truncated
         record["reward"] = float(reward)

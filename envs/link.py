@@ -11,10 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from envs.protocol import FRAME_SIZE
+from envs.protocol import AtariProtocol
 from envs.vector import step_record
-
-RECORD = step_record((FRAME_SIZE, FRAME_SIZE), np.uint8)
 
 STEP, GET_STATE, SET_STATE = b".", b"?", b"!"
 """The pool's orders."""
@@ -25,7 +23,11 @@ DONE, BUSY = b".", b"+"
 LENGTH_BYTES = 8
 
 
-def new_memory(count: int) -> int | str:
+def record_of(protocol: AtariProtocol) -> np.dtype:
+    return step_record(protocol.frame_shape, np.uint8)
+
+
+def new_memory(record: np.dtype, count: int) -> int | str:
     """A file's descriptor, or on Windows a tag. It has no path, so nothing can be left behind."""
     if sys.platform == "win32":
         return f"nnet-gpu-{uuid.uuid4()}"
@@ -34,15 +36,15 @@ def new_memory(count: int) -> int | str:
     else:
         with tempfile.TemporaryFile() as file:
             descriptor = os.dup(file.fileno())
-    os.ftruncate(descriptor, count * RECORD.itemsize)
+    os.ftruncate(descriptor, count * record.itemsize)
     return descriptor
 
 
-def map_records(memory: Any, count: int) -> np.ndarray:
-    size = count * RECORD.itemsize
+def map_records(memory: Any, record: np.dtype, count: int) -> np.ndarray:
+    size = count * record.itemsize
     if sys.platform == "win32":
-        return np.frombuffer(mmap.mmap(-1, size, tagname=memory), RECORD)
-    return np.frombuffer(mmap.mmap(memory, size), RECORD)
+        return np.frombuffer(mmap.mmap(-1, size, tagname=memory), record)
+    return np.frombuffer(mmap.mmap(memory, size), record)
 
 
 def write_state(descriptor: int, values: dict[str, Any]) -> None:

@@ -41,10 +41,11 @@ class AtariPool:
         self._workers: list[Worker] = []
         self._finalizer = weakref.finalize(self, _stop, self._workers)
         rules = {f.name: getattr(protocol, f.name) for f in dataclasses.fields(AtariProtocol)}
-        memory = link.new_memory(count)
+        record = link.record_of(protocol)
+        memory = link.new_memory(record, count)
         job = {"game": game, "protocol": rules, "seed": seed, "memory": memory, "count": count}
         try:
-            self.records = link.map_records(memory, count)
+            self.records = link.map_records(memory, record, count)
             for share in np.array_split(np.arange(count), min(workers, count)):
                 self._workers.append(Worker(job | {"envs": share.tolist()}))
         finally:

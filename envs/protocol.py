@@ -1,9 +1,10 @@
 """The rules under which an Atari game is played and shown."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 FRAME_SIZE = 84
+RAM_BYTES = 128
 
 
 def _rule(default: Any, help: str) -> Any:
@@ -12,6 +13,7 @@ def _rule(default: Any, help: str) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class AtariProtocol:
+    obs_type: Literal["pixels", "ram"] = _rule("pixels", "see the screen, or the 128 bytes of RAM")
     frame_skip: int = _rule(4, "emulator frames that one action is held for")
     frame_stack: int = _rule(4, "newest frames that make one observation")
     noop_max: int = _rule(30, "a game starts after up to this many idle frames")
@@ -27,7 +29,13 @@ class AtariProtocol:
         ("minimal",), "minimal, full, or a subset such as NOOP,RIGHT,LEFT"
     )
 
+    @property
+    def frame_shape(self) -> tuple[int, ...]:
+        return (RAM_BYTES,) if self.obs_type == "ram" else (FRAME_SIZE, FRAME_SIZE)
+
     def __post_init__(self) -> None:
+        if self.obs_type not in ("pixels", "ram"):
+            raise ValueError(f"obs_type must be pixels or ram, not {self.obs_type!r}.")
         for name in ("terminal_on_life_loss", "fire", "clip_rewards"):
             if getattr(self, name) not in (True, False):
                 raise ValueError(f"{name} must be True or False, not {getattr(self, name)!r}.")

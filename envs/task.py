@@ -1,9 +1,8 @@
 """What an agent needs to know of its environment, and how to start copies of it."""
 
-import contextlib
+import dataclasses
 import functools
-import hashlib
-import inspect
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -41,33 +40,46 @@ class Task:
                 f"env must be a game's name, a Gymnasium id or a function that makes an "
                 f"environment, not {source!r}. Wrap the call that made it: lambda: gym.make(...)."
             )
-        with contextlib.closing(self.make()) as env:
-            self.observation_space, self.action_space = env.observation_space, env.action_space
-            self._env_class = type(env.unwrapped)
+        self.copies: list[Callable[[], gymnasium.Env]] = []
+        """If the source made a vector of envs, what makes each of them."""
+        if not hasattr(env := self.make(), "observation_space"):
+            raise TypeError(f"the env's function must return a Gymnasium environment, not {env!r}.")
+        env.close()
+        if isinstance(env, gymnasium.vector.VectorEnv):
+            self.copies = _makers_in(env)
+            self.make = self.copies[0]
+            (env := self.make()).close()
+        self.observation_space, self.action_space = env.observation_space, env.action_space
+        self.env_class = type(env.unwrapped)
         if not self.observation_space.is_np_flattenable:
             raise ValueError(
                 f"observations of {self.observation_space} have no fixed size. "
                 "Wrap the environment so that they do."
             )
-        self.has_images = is_image(self.observation_space)
+        self.has_images = is_image(self.observation_space) and not (
+            self.game and protocol.obs_type == "ram"
+        )
         self.stack = protocol.frame_stack if self.game else 1
         example = self.frames_of(self.observation_space.sample())[0]
         self.frame_shape, self.frame_dtype = example.shape, example.dtype
 
-    @property
-    def input_shape(self) -> tuple[int, ...]:
-        """The shape of one observation as a network gets it. An image always has channels."""
-        stacked = self.stack > 1 or len(self.frame_shape) == 2
-        return (*self.frame_shape, self.stack) if stacked else self.frame_shape
+    def require_like(self, other: "Task") -> None:
+        def outline(task: Task) -> str:
+            return f"{task.stack} × {task.frame_dtype}{task.frame_shape} and {task.action_space}"
 
-    @functools.cached_property
-    def sha256(self) -> str | None:
-        """Of the class of an environment of the user's own, if its source can be found."""
-        try:
-            source = inspect.getsource(self._env_class) if names.is_code(self.name) else None
-        except (OSError, TypeError):
-            return None
-        return source and hashlib.sha256(source.encode()).hexdigest()
+        if outline(other) != outline(self) or bool(other.game) != bool(self.game):
+            raise ValueError(
+                f"the new env has observations and actions of {outline(other)}, and the agent is "
+                f"built for {outline(self)}. Make a new agent for it."
+            )
+
+    def make_for_whole_games(self, time_limit: int) -> gymnasium.Env:
+        """Its episodes are whole games, and its rewards their unclipped points."""
+        if not self.game:
+            return _limited(self.make(), time_limit)
+        rules = {f.name: getattr(self.protocol, f.name) for f in dataclasses.fields(AtariProtocol)}
+        rules |= {"terminal_on_life_loss": False, "clip_rewards": False}
+        return AtariEnv(self.game, AtariProtocol(**rules))
 
     def frames_of(self, observation: Any) -> np.ndarray:
         """An observation as its `stack` frames, oldest first."""
@@ -77,7 +89,7 @@ class Task:
                 f"an observation must have shape {space.shape}, not {np.shape(observation)}. "
                 "Pass one at a time, as envs.make gives them."
             )
-        if self.has_images and np.asarray(observation).dtype.kind not in "iu":
+        if is_image(space) and np.asarray(observation).dtype.kind not in "iu":
             raise ValueError("an image must hold whole numbers from 0 to 255. Pass it unscaled.")
         frame = as_frame(space, observation)
         return np.moveaxis(frame, -1, 0) if self.game else frame[np.newaxis]
@@ -88,7 +100,23 @@ class Task:
         """`time_limit` applies to a Gymnasium env that has none of its own."""
         if self.game:
             return AtariPool(self.game, self.protocol, count, seed, workers)
-        return GymnasiumVector(lambda: _limited(self.make(), time_limit), count, seed)
+        makers = itertools.islice(itertools.cycle(self.copies or [self.make]), count)
+        return GymnasiumVector([_limited(make(), time_limit) for make in makers], seed)
+
+
+def _makers_in(vector: Any) -> list[Callable[[], gymnasium.Env]]:
+    """We step each env ourselves, since only then can its episode be saved and played again."""
+    if vector is vector.unwrapped:
+        if hasattr(vector, "env_fns"):
+            return list(vector.env_fns)
+        if vector.spec:
+            ours = ("num_envs", "vectorization_mode", "vector_kwargs")
+            options = {key: value for key, value in vector.spec.kwargs.items() if key not in ours}
+            return [functools.partial(gymnasium.make, vector.spec.id, **options)] * vector.num_envs
+    raise ValueError(
+        f"{type(vector).__name__} cannot be taken apart into its envs. Pass a function that makes "
+        "one env, with its wrappers, and num_envs."
+    )
 
 
 def _limited(env: gymnasium.Env, steps: int) -> gymnasium.Env:

@@ -5,14 +5,22 @@ from typing import Any, Protocol
 import numpy as np
 
 IDLE = -1
-"""As an action: leave this environment as it is."""
+"""As an action: leave this environment as it is. For a Box, NaN says that."""
+
+
+def idle_action(actions: np.ndarray) -> float:
+    return IDLE if actions.ndim == 1 else np.nan
+
+
+def is_idle(actions: np.ndarray) -> np.ndarray:
+    return actions == IDLE if actions.ndim == 1 else np.isnan(actions[:, 0])
 
 
 class NotRepeatable(RuntimeError):
     """The episodes in a state cannot be played again to where they were."""
 
 
-def step_record(frame_shape: tuple[int, ...], frame_dtype: Any) -> np.dtype:
+def step_record(frame_shape: tuple[int, ...], frame_dtype: Any, action: Any = np.int32) -> np.dtype:
     """What one environment reports of one step.
 
     terminated    nothing after this step counts towards the return
@@ -22,7 +30,7 @@ def step_record(frame_shape: tuple[int, ...], frame_dtype: Any) -> np.dtype:
     """
     return np.dtype(
         [
-            ("action", np.int32),
+            ("action", action),
             ("reward", np.float32),
             ("score", np.float64),
             ("length", np.int64),
@@ -40,7 +48,7 @@ class VectorEnv(Protocol):
     """Sending and receiving are apart, so that the caller can learn in between."""
 
     def send(self, actions: np.ndarray) -> None:
-        """Start a step, with one action index for each environment."""
+        """Start a step, with an action for each environment: an index, or a Box's numbers, flat."""
 
     def receive(self) -> np.ndarray:
         """A `step_record` for each environment, good until the next `send`.

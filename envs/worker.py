@@ -33,7 +33,8 @@ def serve(
     replies = os.dup(1)
     os.dup2(2, 1)  # Whatever a library prints must not pass for a reply.
     cv2.setNumThreads(0)
-    records, rules = link.map_records(memory, count), AtariProtocol(**protocol)
+    rules = AtariProtocol(**protocol)
+    records = link.map_records(memory, link.record_of(rules), count)
 
     def say_busy() -> None:
         os.write(replies, link.BUSY)

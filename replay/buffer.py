@@ -1,6 +1,6 @@
 """The replay buffer: a ring of frames, and a ring of transitions that point into it."""
 
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -47,7 +47,15 @@ class Replay(Stateful):
     stores one more frame, its last, so many of those leave room for somewhat fewer steps.
     """
 
-    state_attributes = ("store", "windows", "rows", "oldest_frame", "first", "generator")
+    state_attributes: ClassVar[tuple[str, ...]] = (
+        "store",
+        "windows",
+        "rows",
+        "oldest_frame",
+        "first",
+        "generator",
+        "actions",
+    )
 
     def __init__(
         self,
@@ -70,6 +78,10 @@ class Replay(Stateful):
         self.span = xp.zeros(2, np.int64)  # The rows in use, where a graph can see them.
         self.oldest_frame = Ring(np, layout.capacity, (), np.int64)
         """For each row, the oldest frame that it or any later row uses."""
+        self.actions = None
+        """Continuous ones, wherever the batch is used. A row then holds its action's slot."""
+        if layout.action_size:
+            self.actions = Ring(self.compute.xp, layout.frames, (layout.action_size,), np.float32)
         self.unscaled = Scaling(self.compute.xp.zeros(layout.frame_shape, np.float32), 1.0)
         with device.using(self.home):
             self.generator = Generator(seed)
@@ -124,6 +136,10 @@ class Replay(Stateful):
         next_observations = self.store.stacks.copy()
         if len(cut):
             next_observations[cut] = endings
+        if self.actions:
+            slots = self.store.slots(self.actions.written + np.arange(len(actions)))
+            self.actions.append(np.asarray(actions, np.float32))
+            actions = slots
         oldest_frame = self.windows.oldest_frame(otherwise=observations.min())
         closed = self.windows.step(
             observations, actions, rewards, next_observations, terminated, truncated
@@ -149,7 +165,9 @@ class Replay(Stateful):
     def sample(self, scaling: Scaling | None = None, sent: Draw | None = None) -> Batch:
         draw = sent or self.send_ahead()
         draw = draw or Draw(self.store.frames, self.table, self.span, self._random_bits())
-        return Batch(*map(Tensor.wrap, kernels.sample(*draw, scaling or self.unscaled)))
+        now, later, actions, *rest = kernels.sample(*draw, scaling or self.unscaled)
+        actions = self.actions.items[actions] if self.actions else actions
+        return Batch(*map(Tensor.wrap, (now, later, actions, *rest)))
 
     def median_frame(self, most: int = 501) -> np.ndarray:
         """What each pixel usually shows, over up to `most` stored frames."""
@@ -161,6 +179,9 @@ class Replay(Stateful):
     def _random_bits(self) -> Array:
         if not len(self):
             raise RuntimeError("the replay buffer is empty. Add at least n_step steps first.")
+        return self._pick()
+
+    def _pick(self) -> Array:
         return self.generator.bits(self.batch_size)
 
     def _append(self, closed: Transitions, oldest_frame: int) -> None:
@@ -169,15 +190,19 @@ class Replay(Stateful):
         rows = kernels.pack_rows(slots, closed.actions, closed.returns, closed.discounts)
         self.rows.append(rows)
         self.oldest_frame.append(np.full(len(rows), oldest_frame))
-        self._expire()
+        self._expire(new=len(rows))
 
-    def _expire(self) -> None:
+    def _expire(self, new: int = 0) -> None:
         """Forget the rows that were overwritten, and those whose frames were."""
-        capacity, oldest = self.layout.capacity, self.store.ring.oldest
+        capacity, oldest, was_first = self.layout.capacity, self.store.ring.oldest, self.first
         self.first = max(self.first, self.rows.oldest)
         while len(self) and self.oldest_frame.items[self.first % capacity] < oldest:
             self.first += 1
-        device.copy_into(self.span, np.array([self.first % capacity, len(self)]))
+        written = self.rows.written
+        self._note_rows(range(was_first, self.first), range(written - new, written))
+
+    def _note_rows(self, expired: range, new: range) -> None:
+        device.copy_into(self.span, np.array([self.first % self.layout.capacity, len(self)]))
 
     def _make_uploader(self) -> Uploader:
         layout, batch = self.layout, self.batch_size

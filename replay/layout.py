@@ -37,6 +37,8 @@ class Layout:
     stack: int = 1
     envs: int = 1
     n_step: int = 1
+    action_size: int = 0
+    """The numbers in a continuous action. 0 for an index."""
 
     def __post_init__(self) -> None:
         if min(self.stack, self.envs, self.n_step) < 1:
@@ -60,7 +62,7 @@ class Layout:
     @property
     def nbytes(self) -> int:
         frame = math.prod(self.frame_shape) * np.dtype(self.frame_dtype).itemsize
-        return self.frames * frame + self.capacity * self.row_width * 4
+        return self.frames * (frame + 4 * self.action_size) + self.capacity * self.row_width * 4
 
 
 def choose_home(layout: Layout, place: Place = "auto") -> device.Device:

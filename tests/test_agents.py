@@ -167,7 +167,7 @@ def test_the_agent_acts_on_and_stores_what_envs_make_shows(backend):
             observation, _, _, truncated, _ = env.step(agent.learn(1)._envs.records["action"][0])
             observation = env.reset()[0] if truncated else observation
     with agent._computing():
-        assert np.array_equal(agent._actor._q_values()[0], agent.q_values(observation))
+        assert np.array_equal(agent.outputs(agent._stacks)[0], agent.q_values(observation))
     assert {o.tobytes() for o in nn.to_numpy(agent.replay.sample().observations)} <= seen
     assert agent.predict(observation) in env.action_space
 

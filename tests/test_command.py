@@ -156,7 +156,7 @@ def test_numbers_that_are_wrong_or_ambiguous(typed):
         ("--device cuda", "no NVIDIA GPU"),
         ("--device tpu", "auto, cpu, cuda"),
         ("--env pnog", "Did you mean pong"),
-        ("--agent ppo", "one of dqn, ddqn"),
+        ("--agent ppo", "one of dqn, ddqn, rainbow"),
         ("--learning-rat 1", "Did you mean --learning-rate"),
         ("breakout", "--env breakout"),
         ("--env space invaders", '--env "space invaders"'),

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from agents.cli.train import RunConfig
-from agents.config import DQNConfig
+from agents.cli import train
 from agents.settings import flag
 from agents.training.run import RunSettings
 
@@ -20,7 +19,7 @@ MAY_IMPORT = {
     "agents": {"nnet_gpu", "replay", "envs"},
 }
 NEVER = {"torch", "jax", "stable_baselines3", "pickle", "tests", "benchmarks"}
-CONFIGS = (RunConfig, RunSettings, DQNConfig)
+CONFIGS = (train.RunConfig, RunSettings, *train.CONFIGS)
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -47,6 +46,8 @@ def test_a_pages_code_runs_and_its_links_lead_somewhere(page, tmp_path, monkeypa
 
 
 def test_every_flag_is_in_the_manual():
-    manual = (ROOT / "docs" / "training.md").read_text(encoding="utf-8")
+    manual = "".join(
+        (ROOT / "docs" / page).read_text("utf-8") for page in ("training.md", "agents.md")
+    )
     flags = {flag(f.name) for config in CONFIGS for f in dataclasses.fields(config)}
     assert flags - set(re.findall(r"--[a-z-]+", manual)) == set()

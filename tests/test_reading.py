@@ -150,7 +150,7 @@ def test_a_fuzzed_checkpoint_with_a_good_checksum_is_opened_or_refused(finished_
         state.save(checkpoints("run")[-1], values, "checkpoint")
     before = contents("run")
     with warnings.catch_warnings(action="ignore"), contextlib.suppress(ValueError, DeviceError):
-        reopen_run("run", None, None, [], False).folder.release()
+        reopen_run("run").folder.release()
     assert contents("run") == before
 
 

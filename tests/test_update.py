@@ -10,7 +10,7 @@ import torch.nn.functional as F
 
 import agents
 import nnet_gpu as nn
-from agents.agent import cores
+from agents.machine import cores
 from nnet_gpu import layers
 from tests.conftest import running_on
 from tests.reference import torch_conv2d

@@ -20,6 +20,7 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         # An abbreviation that works today would break when a new flag shares its start.
         super().__init__(allow_abbrev=False, argument_default=argparse.SUPPRESS, **options)
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # So -1e2 and -1,-2 are values too.
 
     def error(self, message: str) -> NoReturn:
         raise BadInput(f"{message}. See {self.prog} --help.")
@@ -56,6 +57,8 @@ class Parser(argparse.ArgumentParser):
         groups: dict[str, Any] = {title: self.add_argument_group(title)}
         known = self.get_default("flags") or []
         for field in dataclasses.fields(config_type):
+            if flag(field.name) in known:  # Several agents have it.
+                continue
             group = field.metadata.get("group", title)
             if group not in groups:
                 groups[group] = self.add_argument_group(group)

@@ -5,15 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from agents import config_file, model_file, settings
+from agents import config, config_file, model_file, settings
+from agents.agent import Agent
 from agents.cli.flags import BadInput, Parser
 from agents.cli.progress import ProgressReport, say
-from agents.config import DQNConfig
-from agents.dqn import DQN
 from agents.errors import DivergedError
+from agents.network_agent import NetworkAgent
 from agents.registry import AGENTS
+from agents.replay_agent import ReplayAgent
 from agents.settings import flag, setting
-from agents.training import starting
+from agents.training import own_code, starting
 from agents.training.run import Run, RunSettings
 from envs import names
 from nnet_gpu import device
@@ -21,21 +22,18 @@ from nnet_gpu.testing.inspector import Fault
 from replay.layout import ReplayTooLarge, format_bytes, format_count
 
 SUMMARY = (
-    "Train an agent, evaluate it and write a run folder. The preset is fast on a GPU, laptop "
+    "Train an agent, evaluate it and write a run folder. DQN's preset is fast on a GPU, laptop "
     "without one, and classic where observations are not images. Any flag overrides its preset. "
     "Numbers may be typed 10M, 500k, 1e4 or 1_000."
 )
 
-OF_THE_WEIGHTS = ("network", "hidden", "input_scaling")
-OF_THE_GAME = ("frame_skip", "frame_stack", "crop", "actions")
-"""The settings that saved weights were made for, and that --init-from therefore brings along."""
+AgentName: Any = Literal[tuple(AGENTS)]
+CONFIGS = list(dict.fromkeys(agent.config_type for agent in AGENTS.values()))
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunConfig:
-    agent: Literal["dqn", "ddqn"] = setting(
-        "ddqn", "the algorithm; ddqn by default", also=("algo",)
-    )
+    agent: AgentName = setting("ddqn", "the algorithm; ddqn by default", also=("algo",))
     env: str = setting(
         "pong", "an Atari game or a Gymnasium id; pong by default", also=("game", "env_id")
     )
@@ -50,11 +48,17 @@ class RunConfig:
 
 
 def add_flags(parser: Parser) -> None:
-    parser.usage = "%(prog)s [--agent dqn|ddqn] [--env NAME] [-n STEPS] [more flags]"
+    parser.usage = "%(prog)s [--agent NAME] [--env NAME] [-n STEPS] [more flags]"
     parser.add_fields(RunConfig, "the run")
     parser.add_fields(RunSettings, "evaluations and checkpoints")
-    parser.add_fields(DQNConfig, "the agent")
+    for part in dict.fromkeys(part for each in CONFIGS for part in _parts_of(each)):
+        owners = [name for name, agent in AGENTS.items() if issubclass(agent.config_type, part)]
+        parser.add_fields(part, "every agent" if len(owners) == len(AGENTS) else ", ".join(owners))
     parser.set_defaults(command=train)
+
+
+def _parts_of(config_type: type) -> list[type]:
+    return [part for part in config_type.__mro__[::-1] if issubclass(part, config.AgentConfig)]
 
 
 def train(typed: dict[str, Any]) -> None:
@@ -65,8 +69,8 @@ def train(typed: dict[str, Any]) -> None:
             run = _reopen(own, run_values | values)
         else:
             agent = _make_agent(own, values)
-            if own.get("check"):
-                count = sum(parameter.size for parameter in agent.online.parameters())
+            if own.get("check") and isinstance(agent, NetworkAgent):
+                count = sum(parameter.size for parameter in agent.network.parameters())
                 say(f"no fault found on {agent.device.name}; the network has {count:,} parameters")
                 return
             run = starting.new_run(agent, own.get("run_dir"), [ProgressReport()], **run_values)
@@ -86,8 +90,7 @@ def train(typed: dict[str, Any]) -> None:
 
 def _read_settings(typed: dict[str, Any]) -> list[dict[str, Any]]:
     """What was given of RunConfig, RunSettings and the agent's config, by flag or else by file."""
-    types = [RunConfig, RunSettings, DQNConfig]
-    given = settings.read_each(types, typed)
+    given = _read(typed)
     for name in ("resume", "init_from", "config"):
         if not given[0].get(name, "unset").strip():  # As an unset shell variable leaves it.
             raise ValueError(f"{flag(name)} is empty. Give it a path, or leave it out.")
@@ -99,41 +102,44 @@ def _read_settings(typed: dict[str, Any]) -> list[dict[str, Any]]:
         if name not in given[0]:
             raise ValueError(
                 f"{path} is of a run with your own {name}, and nothing stored makes us run code. "
-                f"Name it again:\n{starting.command('--config', path, flag(name), text or '...')}"
+                f"Name it again:\n{own_code.command('--config', path, flag(name), text or '...')}"
             )
     try:
         if "config" in file.values:
             raise ValueError("one config file cannot name another. Merge them.")
-        stored = settings.read_each(types, file.values)
+        stored = _read(file.values)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
     return [of_file | of_flags for of_file, of_flags in zip(stored, given, strict=True)]
+
+
+def _read(given: dict[str, Any]) -> list[dict[str, Any]]:
+    own, run_values, *of_agents = settings.read_each([RunConfig, RunSettings, *CONFIGS], given)
+    return [own, run_values, {name: value for each in of_agents for name, value in each.items()}]
 
 
 def _reopen(own: dict[str, Any], values: dict[str, Any]) -> Run:
     if own.get("check"):
         raise ValueError("--check trains nothing, so it cannot resume. Leave one of them out.")
     options = RunConfig(**own)
-    identity = {name: own[name] for name in ("agent", "run_dir", "init_from") if own.get(name)}
+    given = ("agent", "env", "model", "run_dir", "init_from")
+    values |= {name: own[name] for name in given if own.get(name)}
     return starting.reopen_run(
-        options.resume,
-        own.get("env"),
-        options.model or None,
-        [ProgressReport()],
-        options.allow_changed_code,
-        **values | identity,
+        options.resume, [ProgressReport()], options.allow_changed_code, **values
     )
 
 
-def _make_agent(own: dict[str, Any], values: dict[str, Any]) -> DQN:
+def _make_agent(own: dict[str, Any], values: dict[str, Any]) -> Agent:
     options = RunConfig(**own)
     if options.allow_other_env and not options.init_from:
         raise ValueError("--allow-other-env would do nothing here: it needs --init-from.")
     if options.init_from:
         options, inherited = _inherit(options, own)
         values = inherited | values
-    agent = AGENTS[options.agent](options.env, model=options.model or None, check=False, **values)
-    if options.check or (options.model and "check" not in own):
+    if options.model or options.check:
+        values |= {"model": options.model or None, "check": False}
+    agent = AGENTS[options.agent](options.env, **values)
+    if isinstance(agent, NetworkAgent) and own.get("check", bool(options.model)):
         agent.check()
     if options.init_from:
         agent.init_from(options.init_from, options.allow_other_env)
@@ -150,14 +156,15 @@ def _inherit(options: RunConfig, own: dict[str, Any]) -> tuple[RunConfig, dict[s
     defaults = {"agent": saved["agent"], "env": saved["env"]}
     options = dataclasses.replace(options, **settings.read(RunConfig, defaults | own))
     envs = [names.resolve(options.env), saved["env"]]
-    kept = OF_THE_WEIGHTS + (OF_THE_GAME if all(env in names.games() for env in envs) else ())
+    is_game = all(env in names.games() for env in envs)
+    kept = {*config.OF_THE_MODEL, *(config.OF_THE_GAME if is_game else ())}
+    kept &= settings.names(AGENTS[options.agent].config_type) & saved["config"].keys()
     is_usable = envs[0] == envs[1] or options.allow_other_env
-    return options, {name: saved["config"].get(name) for name in kept if is_usable}
+    return options, {name: saved["config"][name] for name in kept if is_usable}
 
 
 def _introduce(run: Run, chose_cpu: bool) -> None:
     agent = run.agent
-    assert isinstance(agent, DQN)
     config, place = agent.config, agent.device
     about = place.model if place.is_gpu else "NumPy"
     reason = None if place.is_gpu or chose_cpu else device.why_no_gpu(0)
@@ -165,17 +172,21 @@ def _introduce(run: Run, chose_cpu: bool) -> None:
         "agent": f"{agent.name} on {agent.task.name}, for {format_count(config.total_timesteps)} "
         f"steps, with seed {config.seed}",
         "device": f"{place.name} ({about})" + (f": {reason}" if reason else ""),
-        "preset": config.preset,
-        "memory": f"{format_bytes(agent.replay_layout.nbytes)} "
-        f"{'on the GPU' if agent.replay.home.is_gpu else 'of RAM'} "
-        f"for a replay buffer of {format_count(config.buffer_size)} steps",
-        "run folder": str(run.folder.path),
     }
+    if hasattr(config, "preset"):
+        lines["preset"] = config.preset
+    if isinstance(agent, ReplayAgent):
+        lines["memory"] = (
+            f"{format_bytes(agent.replay_layout.nbytes)} "
+            f"{'on the GPU' if agent.replay.home.is_gpu else 'of RAM'} "
+            f"for a replay buffer of {format_count(agent.config.buffer_size)} steps"
+        )
+    lines["run folder"] = str(run.folder.path)
     if run.saved_step is not None:
         lines["resumed"] = f"at step {agent.steps:,}, {'not ' * bool(run.inexact)}exactly"
     if run.saved_step and agent.steps >= config.total_timesteps:
         lines["note"] = "the run has reached its total. Raise -n to go further."
-    elif config.total_timesteps <= config.learning_starts:
+    elif config.total_timesteps <= getattr(config, "learning_starts", 0):
         lines["note"] = (
             f"the run ends within the prefill of {format_count(config.learning_starts)} steps, "
             "so it learns nothing. Raise -n, or lower --learning-starts."
@@ -192,7 +203,7 @@ def _what_is_left(run: Run, has_diverged: bool) -> str:
             f"{run.saved_step:,}. Start a new run from them with --init-from."
         )
     which = "" if run.saved_step == step else f" from the checkpoint of step {run.saved_step:,}"
-    command = starting.resume_command(path, run.config())
+    command = own_code.resume_command(path, run.config())
     return f"stopped at step {step:,}. To carry on{which}:\n{command}"
 
 

@@ -35,7 +35,7 @@ def export(agent: Agent, path: str | os.PathLike[str]) -> Any:
     """Write the agent's network, from a batch of raw observations. Returns the ONNX model."""
     onnx = extras.require("onnx", "onnx", "export")
     network, task = network_of(agent), agent.task
-    shape = task.observation_space.shape if task.has_images else task.input_shape
+    shape = task.observation_space.shape if task.has_images else agent.interface.input_shape
     assert shape
     with device.using(agent.device):
         model = convert(network, shape, task.frame_dtype, "observations", network.output)

@@ -68,7 +68,7 @@ class Specimen:
     def _input(self, step: int) -> nn.Tensor:
         task = self.agent.task
         stack = np.moveaxis(task.frames_of(self.moments[step].observation), 0, -1)
-        return nn.Tensor(stack.reshape(1, *task.input_shape))
+        return nn.Tensor(stack.reshape(1, *self.agent.interface.input_shape))
 
     @contextlib.contextmanager
     def _running(self) -> Iterator[None]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from envs.vector import IDLE, VectorEnv
+from envs.vector import VectorEnv, idle_action
 
 MOST_ENVS = 16
 """Fixed, so that the scores do not depend on the machine."""
@@ -16,7 +16,7 @@ MOST_STEPS = 10_000
 
 class Policy(NamedTuple):
     act: Callable[[], np.ndarray]
-    see: Callable[[np.ndarray], None]
+    see: Callable[[np.ndarray], object]
 
 
 def play(
@@ -28,7 +28,9 @@ def play(
     while (playing < episodes).any():
         if give_up():
             return []
-        envs.send(np.where(playing < episodes, policy.act(), IDLE))
+        actions = np.array(policy.act())
+        actions[playing >= episodes] = idle_action(actions)
+        envs.send(actions)
         step = envs.receive()
         policy.see(step)
         for env in np.flatnonzero(step["restarted"]):

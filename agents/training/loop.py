@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
-
-import numpy as np
 
 from agents.errors import DivergedError
 from agents.training.callbacks import Callbacks, Episode, Metrics
@@ -24,24 +23,32 @@ def train(agent: Agent, envs: VectorEnv, callbacks: Callbacks) -> None:
     while not agent.is_done:
         envs.send(agent._act())
         watch.lap("acting")
-        metrics: Metrics = {}
-        for metrics in agent._improve():
-            agent.updates += 1
-            watch.lap("updates")
-            callbacks.call("on_update", agent, metrics)
-            watch.lap("callbacks")
+        early = _count_updates(agent, agent._improve(), callbacks)
         step = envs.receive()
         watch.lap("environments")
-        agent._observe(step)
-        agent.steps += len(step)
-        _require_finite(metrics)  # Storing the step has waited for the GPU already.
+        updates = agent._observe(step)
         watch.lap("storing")
-        for env in np.flatnonzero(step["restarted"]).tolist():
-            score, length = step[env][["score", "length"]].item()
+        late = _count_updates(agent, updates, callbacks)
+        agent.steps += len(step)
+        _require_finite(late or early)  # Only now, when storing has waited for the GPU anyway.
+        for env in step["restarted"].nonzero()[0].tolist():
+            score, length = float(step["score"][env]), int(step["length"][env])
+            agent.episodes += 1
             agent.recent_returns = [*agent.recent_returns, score][-RECENT_GAMES:]
             callbacks.call("on_episode", agent, Episode(agent.steps, env, score, length))
         callbacks.call("on_step", agent)
         watch.lap("callbacks")
+
+
+def _count_updates(agent: Agent, updates: Iterable[Metrics], callbacks: Callbacks) -> Metrics:
+    """Going through them makes them. Returns the last one's metrics."""
+    metrics: Metrics = {}
+    for metrics in updates:
+        agent.updates += 1
+        agent.stopwatch.lap("updates")
+        callbacks.call("on_update", agent, metrics)
+        agent.stopwatch.lap("callbacks")
+    return metrics
 
 
 def _require_finite(metrics: Metrics) -> None:

@@ -15,7 +15,7 @@ from agents.model_file import MODEL_FILE
 from agents.report import keepsakes
 from agents.report.events import TensorBoard
 from agents.settings import setting
-from agents.training import run_folder, versions
+from agents.training import agent_state, own_code, run_folder, versions
 from agents.training.callbacks import Callback, Callbacks
 from agents.training.loop import crossings
 from agents.training.run_folder import RunFolder
@@ -112,7 +112,7 @@ class Run(Callback):
         if absent := sorted(stored.keys() - self.callbacks.by_name.keys()):
             _warn(f"the run goes on without {', '.join(absent)}, and drops what that had stored.")
         reasons = changes + versions.changes(checkpoint["fingerprint"], versions.fingerprint(agent))
-        reasons += agent._set_training_state(checkpoint["agent"], with_experience)
+        reasons += agent_state.restore(agent, checkpoint["agent"], with_experience)
         self.inexact += [f"at step {agent.steps}, {reason}" for reason in reasons]
         if self.inexact:
             _warn(f"the run is no longer exact: {'; '.join(self.inexact)}.")
@@ -161,17 +161,17 @@ class Run(Callback):
         """A step that is half done allows no checkpoint, but its weights may be whole."""
         if self.agent.steps > (self.saved_step or 0):
             with contextlib.suppress(Exception):
-                self.agent._require_finite_weights()
+                agent_state.require_finite_model(self.agent)
                 self.agent.save(self.folder.path / MODEL_FILE)
 
     def _save_checkpoint(self) -> None:
         agent = self.agent
         checkpoint = {
             "config": self.config(),
-            "env_sha256": agent.task.sha256,
+            "own_code": own_code.hashes(agent),
             "fingerprint": versions.fingerprint(agent),
             "callbacks": self.callbacks.get_state(),
-            "agent": agent._get_training_state(),
+            "agent": agent_state.get(agent),
         }
         with agent._computing():
             self.folder.checkpoints.save(agent.steps, checkpoint)

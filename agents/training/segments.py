@@ -36,7 +36,7 @@ class Segments:
         """Store the items that are new, and return the segments that hold all the ring's items."""
         segments = [each for each in self.on_disk.get(ring, []) if each.stop > ring.oldest]
         start = segments[-1].stop if segments else ring.oldest
-        compressor = zstandard.ZstdCompressor(threads=-1)
+        compressor = zstandard.ZstdCompressor()
         while start < ring.written:
             items = ring.read(start, max(SEGMENT_BYTES // ring.items[0].nbytes, 1))
             packed = compressor.compress(items.data)

@@ -1,23 +1,23 @@
 """Starting a run, and taking one up again."""
 
 import os
-import shlex
-import sys
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
 from agents import config_file, registry, settings
-from agents.agent import Agent, cores
-from agents.custom_model import ModelSource
+from agents.agent import Agent
+from agents.configuring import refuse_others_settings
 from agents.errors import RunWarning
+from agents.interface import rebuild_transformers
+from agents.machine import cores
 from agents.settings import flag
+from agents.training import own_code
 from agents.training.callbacks import Callback, Callbacks
 from agents.training.run import Run, RunSettings
 from agents.training.run_folder import CONFIG_FILE, RunFolder
 from envs import names
-from envs.task import EnvSource
 from nnet_gpu import device, state
 from replay.layout import ReplayTooLarge
 
@@ -44,17 +44,16 @@ def train(
 def resume(
     run_dir: Folder,
     *,
-    env: EnvSource | None = None,
-    model: ModelSource | None = None,
     callbacks: Iterable[Callback] = (),
     allow_changed_code: bool = False,
     **given: Any,
-) -> Agent:
+) -> Any:
     """Carry a run on from its last checkpoint to its end, or to a new `total_timesteps`.
 
-    Nothing stored makes us run code, so pass again your own env, model and callbacks.
+    Nothing stored makes us run code, so pass again what is your own: `env`, `model`, the `agent`
+    class, `transformers`, `advantage` and `callbacks`.
     """
-    run = reopen_run(run_dir, env, model, callbacks, allow_changed_code, **given)
+    run = reopen_run(run_dir, callbacks, allow_changed_code, **given)
     run.train()
     return run.agent
 
@@ -77,10 +76,8 @@ def new_run(
 def reopen_run(
     path: Folder,
     /,
-    env: EnvSource | None,
-    model: ModelSource | None,
-    callbacks: Iterable[Callback],
-    allow_changed_code: bool,
+    callbacks: Iterable[Callback] = (),
+    allow_changed_code: bool = False,
     **given: Any,
 ) -> Run:
     folder, agent = RunFolder.reopen(Path(path).expanduser()), None
@@ -88,11 +85,14 @@ def reopen_run(
         file, checkpoint, with_experience = folder.checkpoints.load()
         with state.reading(file):
             stored, steps = {**checkpoint["config"]}, int(checkpoint["agent"]["model"]["steps"])
-            agent_class = registry.agent_class(stored["agent"], file)
-            _require_own_code(folder.path, stored, env, model)
-            values, run_values = _settings(folder, agent_class, stored, given | {"env": env})
-            code = {"model": stored["model"], "env": checkpoint["env_sha256"]}
-        agent = agent_class(env or stored["env"], model=model, check=False, **values)
+            hashes = {**checkpoint["own_code"]}
+            code = own_code.take(given, folder.path, stored, hashes)
+            agent_class = code.pop("agent", None) or registry.agent_class(stored["agent"], file)
+            values, run_values = _settings(folder, agent_class, stored, given)
+            if "transformers" not in code:
+                saved = checkpoint["agent"]["model"]["transformers"]
+                code["transformers"] = rebuild_transformers(saved)
+        agent = agent_class(given.get("env") or stored["env"], **code | values)
         if agent.config.total_timesteps <= steps - agent.config.num_envs:
             raise ValueError(
                 f"the run is at step {steps:,} already. -n is the new total: raise it."
@@ -100,7 +100,7 @@ def reopen_run(
         run = Run(agent, folder, RunSettings(**run_values), callbacks)
         run.settings.check(agent)
         with state.reading(file):
-            changed = _changed_code(agent, code, allow_changed_code)
+            changed = own_code.changes(agent, hashes, allow_changed_code)
             run.restore(checkpoint, with_experience, changed)
         return run
     except BaseException as error:
@@ -110,51 +110,6 @@ def reopen_run(
         if isinstance(error, ReplayTooLarge):
             raise ReplayTooLarge(error.cause, "Free some, or resume on a larger machine.") from None
         raise
-
-
-def command(*words: object) -> str:
-    """`nnet-gpu train` and these words, as a shell would take them."""
-    is_script = Path(sys.argv[0]).name == "train_atari.py"
-    program = [sys.executable, sys.argv[0]] if is_script else ["nnet-gpu", "train"]
-    return shlex.join([*program, *map(str, words)])
-
-
-def resume_command(path: Path, config: dict[str, Any]) -> str:
-    code = [
-        word for name, text in config_file.own_code(config).items() for word in (flag(name), text)
-    ]
-    return command("--resume", path, *code)
-
-
-def _require_own_code(
-    path: Path, stored: dict[str, Any], env: EnvSource | None, model: ModelSource | None
-) -> None:
-    code, given = config_file.own_code(stored), {"env": env, "model": model}
-    if model is not None and "model" not in code:
-        raise ValueError("--model contradicts the run, which has none. Leave it out.")
-    if missing := [name for name in code if given[name] is None]:
-        keywords = ", ".join(f"{name}=..." for name in code)
-        how = f"call agents.resume({str(path)!r}, {keywords})"
-        if all(code.values()):
-            how = f"{how}, or run:\n{resume_command(path, stored)}"
-        raise ValueError(
-            f"the run has your own {' and '.join(missing)}, and nothing stored makes us run code. "
-            f"Name it again: {how}"
-        )
-
-
-def _changed_code(agent: Agent, stored: dict[str, Any], is_allowed: bool) -> list[str]:
-    changed = []
-    if agent.custom_model and agent.custom_model.differs_from(stored["model"]):
-        changed.append("the model's code has changed")
-    if stored["env"] and agent.task.sha256 != stored["env"]:
-        changed.append("the environment's code has changed")
-    if changed and not is_allowed:
-        raise ValueError(
-            f"{' and '.join(changed)} since the run began. Use the code as it was, or add "
-            "--allow-changed-code."
-        )
-    return changed
 
 
 def _settings(
@@ -169,11 +124,12 @@ def _settings(
             if values[name] is not None and not _names_the_same(name, values[name], identity[name]):
                 raise _contradiction(source, name, values[name], identity[name])
         rest = {name: value for name, value in values.items() if name not in identity}
+        refuse_others_settings(agent_class, rest)
         return settings.read_each([agent_class.config_type, RunSettings], rest)
 
     own = {name: value for name, value in stored.items() if name not in ("model", "versions")}
     values, run_values = parse(own, "")
-    values = settings.defaults(agent_class.config_type) | values
+    values = registry.stored_defaults(agent_class) | values
     for source, changes in ((f"in {CONFIG_FILE}, ", _edited(folder)), ("", given)):
         new, new_run_values = parse(changes, source)
         for name, value in new.items():
@@ -200,12 +156,9 @@ def _for_this_machine(values: dict[str, Any], chosen_device: str | None) -> dict
         place = device.find(chosen_device or values["device"])
     except device.DeviceError:
         place = device.find(chosen_device or "auto")
-    has_left_the_gpu = values["replay_on"] == "gpu" and not place.is_gpu
-    return {
-        "device": place.name,
-        "workers": min(values["workers"], cores()),
-        "replay_on": "auto" if has_left_the_gpu else values["replay_on"],
-    }
+    has_left_the_gpu = values.get("replay_on") == "gpu" and not place.is_gpu
+    fitted = {"device": place.name, "workers": min(values["workers"], cores())}
+    return fitted | ({"replay_on": "auto"} if has_left_the_gpu else {})
 
 
 def _names_the_same(name: str, given: Any, stored: Any) -> bool:

@@ -3,7 +3,8 @@
 import importlib.metadata
 import platform
 
-from agents.agent import Agent, blas
+from agents.agent import Agent
+from agents.machine import blas
 
 PACKAGES = ("nnet-gpu", "numpy", "ale-py", "gymnasium", "opencv-python-headless")
 

@@ -1,0 +1,65 @@
+"""An action as an agent makes it, and as an environment's space has it."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+
+class DiscreteActions:
+    """An agent's action is an index from 0."""
+
+    kind = "Discrete"
+    dtype = np.dtype(np.int32)
+
+    def __init__(self, space: gymnasium.spaces.Discrete) -> None:
+        self.space, self.count = space, int(space.n)
+
+    def random(self, rng: np.random.Generator, envs: int) -> np.ndarray:
+        return rng.integers(self.count, size=envs)
+
+    def to_space(self, actions: np.ndarray) -> np.ndarray:
+        return actions + self.space.start
+
+
+class BoxActions:
+    """An agent's action is `count` numbers. Where the space has both bounds, ±1 stand for those."""
+
+    kind = "Box"
+
+    def __init__(self, space: gymnasium.spaces.Box) -> None:
+        self.space, self.count = space, int(np.prod(space.shape))
+        self.dtype = np.dtype((np.float32, (self.count,)))
+        self.is_bounded = space.bounded_below & space.bounded_above
+        low, high = (
+            np.where(self.is_bounded, *pair) for pair in ((space.low, -1), (space.high, 1))
+        )
+        self.middle, self.reach = high / 2 + low / 2, high / 2 - low / 2
+
+    def random(self, rng: np.random.Generator, envs: int) -> np.ndarray:
+        return rng.uniform(-1, 1, (envs, self.count)).astype(np.float32)
+
+    def to_space(self, actions: np.ndarray) -> np.ndarray:
+        space = self.space
+        values = self.middle + self.reach * actions.reshape(-1, *space.shape)
+        values = values if space.dtype.kind == "f" else values.round()
+        return values.clip(space.low, space.high).astype(space.dtype)
+
+
+Actions = DiscreteActions | BoxActions
+
+
+def actions_of(space: gymnasium.Space) -> Actions:
+    if isinstance(space, gymnasium.spaces.Discrete):
+        return DiscreteActions(space)
+    if isinstance(space, gymnasium.spaces.Box):
+        return BoxActions(space)
+    raise ValueError(
+        f"no agent can act in {space}. Wrap the environment so that its actions are Discrete or "
+        "a Box."
+    )
+
+
+def as_plain(action: Any) -> Any:
+    """A Discrete action as Python's int."""
+    return int(action) if isinstance(action, np.integer) else action

@@ -1,0 +1,86 @@
+"""From what a user gave an agent, to its task, its settings and its device."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from agents import machine, settings
+from agents.actions import Actions
+from agents.config import AgentConfig
+from agents.settings import flag
+from agents.transformers import NormalizeObservations, NormalizeRewards, Transformer
+from envs.protocol import AtariProtocol
+from envs.task import EnvSource, Task
+from nnet_gpu import device
+
+if TYPE_CHECKING:
+    from agents.agent import Agent
+
+
+def resolve(
+    kind: type[Agent], env: EnvSource, given: dict[str, Any]
+) -> tuple[Task, Any, device.Device]:
+    """What was given, over the defaults that suit the agent and the environment."""
+    if not hasattr(kind, "name"):
+        raise TypeError(f'{kind.__name__} needs a name, as in name = "my-agent".')
+    refuse_others_settings(kind, given)
+    given = settings.read(kind.config_type, given)
+    place = device.find(given["device"]) if "device" in given else device.current()
+    task = Task(env, AtariProtocol(obs_type=given.get("obs_type", "pixels")))
+    suitable = kind.defaults(task, given, place.is_gpu) | kind.switches
+    if task.copies:
+        suitable["num_envs"] = len(task.copies)
+    if given.get("epsilon_schedule") == "constant" and "epsilon_start" in given:
+        suitable["epsilon_end"] = given["epsilon_start"]  # Either flag may name the constant.
+    config = kind.config_type(**suitable | given)
+    _refuse_idle_settings(config, suitable, task)
+    config = dataclasses.replace(
+        config,
+        device=place.name,
+        workers=config.workers or machine.cores(),
+        # Idle BLAS threads spin, and would take cores from the emulators.
+        threads=config.threads or (min(max(machine.cores() // 2, 1), 4) if task.has_images else 1),
+    )
+    return (Task(env, config) if task.game else task), config, place
+
+
+def transformers(config: AgentConfig, given: Iterable[Transformer]) -> list[Transformer]:
+    """Those given, and after them any that a flag asks for and that is not among them."""
+    given = list(given)
+    flagged: list[Transformer] = [NormalizeObservations()] * config.normalize_observations
+    flagged += [NormalizeRewards(getattr(config, "gamma", 0.99))] * config.normalize_rewards
+    return given + [each for each in flagged if type(each) not in map(type, given)]
+
+
+def require_suitable(kind: type[Agent], actions: Actions) -> None:
+    if actions.kind not in kind.action_kinds:
+        able = [each.name for each in _ours() if actions.kind in each.action_kinds]
+        raise ValueError(
+            f"{kind.name} needs a {kind.action_kinds[0]} action space, and this environment's is "
+            f"{actions.space}. These agents can act in it: {', '.join(able)}."
+        )
+
+
+def refuse_others_settings(kind: type[Agent], given: dict[str, Any]) -> None:
+    for name in given.keys() - settings.names(kind.config_type):
+        if name in ("model", "check") and not hasattr(kind, "make_network"):
+            raise ValueError(f"{flag(name)} is not for {kind.name}, which has no network.")
+        if owners := [each.name for each in _ours() if name in settings.names(each.config_type)]:
+            raise ValueError(f"{flag(name)} is not for {kind.name}, but for {', '.join(owners)}.")
+
+
+def _refuse_idle_settings(config: AgentConfig, suitable: dict[str, Any], task: Task) -> None:
+    """A setting that was changed, and would then do nothing, is a misunderstanding."""
+    rules = [] if task.game else [field.name for field in dataclasses.fields(AtariProtocol)]
+    plain = settings.defaults(type(config))
+    for name, need in (dict.fromkeys(rules, "an Atari game") | config.idle()).items():
+        if getattr(config, name) not in (plain[name], suitable.get(name, plain[name])):
+            raise ValueError(f"{flag(name)} would do nothing here: it needs {need}.")
+
+
+def _ours() -> Iterator[type[Agent]]:
+    from agents.registry import AGENTS  # Which imports every agent, and so this module.
+
+    return iter(AGENTS.values())

@@ -1,0 +1,97 @@
+"""Numbers the states of an observation space, so that a table can have a row for each."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+DEFAULT_BINS = 10
+UNBOUNDED = 1e30
+"""Some envs write the largest float32 where they mean no bound."""
+
+
+class Discretizer:
+    """Each Discrete part counts as it is. Each number of a Box falls into one of its even bins,
+    the outer two of which reach on for ever.
+    """
+
+    def __init__(
+        self,
+        space: gymnasium.Space,
+        bins: Sequence[int],
+        low: Sequence[float],
+        high: Sequence[float],
+    ) -> None:
+        parts = _parts(space)
+        ranges = [part for part in parts if not isinstance(part, range)]
+        if not ranges and (bins or low or high):
+            raise ValueError(f"--bins, --low and --high would do nothing for {space}.")
+        settings = zip(
+            _one_each("--bins", bins, [DEFAULT_BINS] * len(ranges)),
+            _one_each("--low", low, [first for first, _ in ranges]),
+            _one_each("--high", high, [last for _, last in ranges]),
+            strict=True,
+        )
+        self.parts = [
+            part if isinstance(part, range) else _edges(*next(settings)) for part in parts
+        ]
+        self.shape = tuple(len(p) if isinstance(p, range) else len(p) + 1 for p in self.parts)
+        self.count = math.prod(self.shape)
+
+    def __call__(self, frames: np.ndarray) -> np.ndarray:
+        """From flattened observations, in which each Discrete is one-hot, to their rows."""
+        rows: Any = 0
+        at = 0
+        for part, size in zip(self.parts, self.shape, strict=True):
+            if isinstance(part, range):
+                rows, at = rows * size + frames[:, at : at + size].argmax(axis=1), at + size
+            else:
+                rows, at = rows * size + part.searchsorted(frames[:, at], side="right"), at + 1
+        return np.asarray(rows)
+
+    def describe(self, row: int) -> Any:
+        """The state of that row, with each bin as the text of its interval."""
+        state = []
+        for part, index in zip(self.parts, np.unravel_index(row, self.shape), strict=True):
+            if isinstance(part, range):
+                state.append(part[index])
+            else:
+                edges = [-math.inf, *part, math.inf]
+                state.append(f"{edges[index]:.3g} to {edges[index + 1]:.3g}")  # type: ignore[arg-type]
+        return tuple(state) if len(state) > 1 else state[0]
+
+
+def _parts(space: gymnasium.Space) -> list[Any]:
+    """In the order that Gymnasium flattens them: a range, or the two bounds of a number."""
+    if isinstance(space, spaces.Discrete):
+        return [range(space.start, space.start + space.n)]
+    if isinstance(space, spaces.MultiDiscrete):
+        return [range(a, a + n) for a, n in zip(space.start.flat, space.nvec.flat, strict=True)]
+    if isinstance(space, spaces.MultiBinary):
+        return [(0.0, 1.0)] * math.prod(space.shape)
+    if isinstance(space, spaces.Box):
+        return list(zip(space.low.ravel().tolist(), space.high.ravel().tolist(), strict=True))
+    if isinstance(space, spaces.Tuple | spaces.Dict):
+        inner = space.values() if isinstance(space, spaces.Dict) else space
+        return [part for each in inner for part in _parts(each)]
+    raise ValueError(f"a table cannot number the states of {space}. Use dqn or a2c.")
+
+
+def _one_each(flag: str, given: Sequence[Any], otherwise: list[Any]) -> Sequence[Any]:
+    if len(given) not in (0, 1, len(otherwise)):
+        raise ValueError(f"{flag} needs one value, or {len(otherwise)}: one for each number seen.")
+    return list(given) * len(otherwise) if len(given) == 1 else given or otherwise
+
+
+def _edges(bins: int, low: float, high: float) -> np.ndarray:
+    if not -UNBOUNDED < low < high < UNBOUNDED:
+        raise ValueError(
+            f"cannot cut {low:.3g} to {high:.3g} into bins. Give --low and --high a finite bound "
+            "for each number of an observation."
+        )
+    if not 1 <= bins <= 10**6:
+        raise ValueError(f"--bins must each be from 1 to 1M, not {bins}.")
+    return np.linspace(low, high, bins + 1)[1:-1]

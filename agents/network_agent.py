@@ -1,0 +1,130 @@
+"""What the agents that have a neural network share."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+import nnet_gpu as nn
+from agents import presets
+from agents.agent import Agent, Names
+from agents.config import NetworkConfig
+from agents.custom_model import CustomModel, ModelSource
+from agents.errors import DivergedError
+from agents.exploration import scheduled_rate
+from agents.network_builder import NetworkBuilder
+from agents.scaled_network import ScaledNetwork
+from agents.stacks import DeviceStacks
+from envs.task import EnvSource, Task
+from nnet_gpu import optim
+from nnet_gpu.testing.modules import check_one_dtype
+from replay.kernels import Scaling
+
+SCALES = {"background": 1 / 64, "unit": 1 / 255, "none": 1.0}
+
+
+class NetworkAgent(Agent):
+    """It has a `network`, by default with an output for each action, and an `optimizer` for that.
+
+    `model` builds a torso of your own from the observations' shape. It is checked before training
+    unless `check` is False.
+    """
+
+    config: NetworkConfig
+    config_type: ClassVar[type[NetworkConfig]] = NetworkConfig
+    model_attributes: ClassVar[Names] = ("network", "_background")
+    state_attributes: ClassVar[Names] = ("optimizer", "_keeps_background")
+
+    def __init__(
+        self,
+        env: EnvSource = "pong",
+        *,
+        model: ModelSource | None = None,
+        check: bool = True,
+        **given: Any,
+    ) -> None:
+        self.custom_model = None if model is None else CustomModel(model)
+        self._needs_check = check and model is not None
+        super().__init__(env, **given)
+
+    @classmethod
+    def defaults(cls, task: Task, given: dict[str, Any], on_gpu: bool) -> dict[str, Any]:
+        return super().defaults(task, given, on_gpu) | presets.network_for(task, on_gpu)
+
+    def build(self) -> None:
+        self.builder = NetworkBuilder(self.interface, self.config, self.custom_model)
+        self._optimizers: list[optim.Optimizer] = []
+        self.network = self.make_network()
+        check_one_dtype(self.network)
+        self.optimizer = self.make_optimizer(self.network)
+        self._background = nn.Buffer(np.zeros(self.interface.frame_shape, np.float32))
+        self._keeps_background = self.config.input_scaling != "background"
+        scaling = Scaling(self._background.data, SCALES[self.config.input_scaling])
+        self._scaled = ScaledNetwork(
+            self.network, scaling, self.interface.input_shape, not self._keeps_background
+        )
+
+    def make_network(self) -> Any:
+        return self.builder.network(self.actions.count)
+
+    def make_optimizer(self, network: nn.Module) -> optim.Optimizer:
+        """As the settings have it, the schedule of the learning rate included."""
+        config = self.config
+        options: dict[str, Any] = {
+            "lr": config.learning_rate,
+            "max_grad_norm": config.max_grad_norm or None,
+            "max_grad_value": config.max_grad_value or None,
+        }
+        if config.optimizer != "sgd":
+            options["eps"] = config.optimizer_eps
+        if config.optimizer == "rmsprop":
+            options |= {"alpha": 0.95, "centered": True, "eps_inside_root": True}
+        kind = {"adam": optim.Adam, "rmsprop": optim.RMSProp, "sgd": optim.SGD}[config.optimizer]
+        self._optimizers.append(kind(network.parameters(), **options))
+        return self._optimizers[-1]
+
+    def scaled(self, observations: Any) -> nn.Tensor:
+        """Raw observations, as the network takes them."""
+        return self._scaled.scaled(observations)
+
+    def outputs(self, observations: Any, **options: Any) -> np.ndarray:
+        """The network's, for raw observations: in eval mode, with no gradient, on the host."""
+        if isinstance(observations, DeviceStacks):
+            outputs = nn.to_numpy(observations.outputs(**options))
+        else:
+            outputs = nn.to_numpy(self._scaled.of_observations(observations, **options))
+        if not np.isfinite(outputs).all():
+            raise DivergedError("the network's outputs")
+        return outputs
+
+    def check(self) -> None:
+        """Try the torso out with `testing.check_module`. It trains nothing."""
+        with self._computing(self.config.seed):
+            self.builder.check(self._scaled.scaling.scale)
+        self._needs_check = False
+
+    def _prepare(self) -> None:
+        if self._needs_check:
+            self.check()
+
+    def _begin(self, frames: np.ndarray) -> None:
+        super()._begin(frames)
+        self._take_first_background(frames)
+
+    def _take_first_background(self, frames: np.ndarray) -> None:
+        if not (self.updates or self._keeps_background):
+            self._background.assign(np.median(frames, axis=0))
+            self._keeps_background = True
+
+    def _improve(self) -> Any:
+        if self.config.lr_schedule != "constant":
+            for optimizer in self._optimizers:
+                optimizer.lr = scheduled_rate(self.config, self.steps)
+        return ()
+
+    def _took_weights(self, is_same_env: bool) -> None:
+        """The weights expect the background that they knew, but another game has its own."""
+        if self._scaled.has_background:
+            self._keeps_background = is_same_env and bool(nn.to_numpy(self._background).any())
+        else:
+            with self._computing():
+                self._background.assign(np.zeros(self._background.shape))

@@ -1,0 +1,98 @@
+"""Noisy layers (Fortunato et al., 2018) whose noise the agent switches on, whatever their mode.
+
+Acting and the target's pass are made in eval mode, and still need it. And it is drawn beforehand,
+since a pass on a side stream may draw nothing.
+"""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+import nnet_gpu as nn
+from nnet_gpu import Array, layers, ops, random
+from nnet_gpu.device import module_of
+from nnet_gpu.kernels.launcher import Twins, blocks_for, launch, packed
+
+SOURCE = Path(__file__).with_suffix(".cu")
+
+
+class HeldNoiseDense(layers.NoisyDense):
+    held: tuple[nn.Tensor, nn.Tensor] | None = None
+    """The weight and bias with their noise, inside `noise_in`."""
+
+    def forward(self, x: nn.Tensor) -> nn.Tensor:
+        weight, bias = self.held or (self.weight, self.bias)
+        return ops.linear(x, weight, bias, self.activation)
+
+
+def noisy_layers(network: nn.Module) -> list[HeldNoiseDense]:
+    return [each for each in network.modules().values() if isinstance(each, HeldNoiseDense)]
+
+
+@contextlib.contextmanager
+def noise_in(noisy: Sequence[HeldNoiseDense]) -> Iterator[None]:
+    """One fresh draw for each layer, held for the block."""
+    if noisy:
+        noise = factors(random.default_generator().bits(sum(sum(x.weight.shape) for x in noisy)))
+    for layer in noisy:
+        outputs, inputs = layer.weight.shape
+        p, q, noise = noise[:outputs], noise[outputs : outputs + inputs], noise[outputs + inputs :]
+        layer.held = (
+            Perturb(p, q)(layer.weight, layer.weight_sigma),
+            Perturb(p, None)(layer.bias, layer.bias_sigma),
+        )
+    try:
+        yield
+    finally:
+        for layer in noisy:
+            layer.held = None
+
+
+class Perturb(nn.Op):
+    """mean + sigma · p qᵀ, or with no q, mean + sigma · p"""
+
+    def __init__(self, p: Array, q: Array | None) -> None:
+        self.p, self.q = p, q
+
+    def forward(self, mean: Array, sigma: Array) -> Array:
+        return times_noise(sigma, self.p, self.q, plus=mean)
+
+    def backward(self, grad: Array) -> tuple[Array, Array]:
+        return grad, times_noise(grad, self.p, self.q, plus=None)
+
+
+@Twins
+def factors(bits: Array) -> Array:
+    """sign(z) √|z| of a normal z, which Box and Muller's transform makes of each number's halves."""
+    first, second = ((half & 0xFFFFFF).astype(np.float32) / 2**24 for half in (bits >> 32, bits))
+    z = np.sqrt(-2 * np.log(1 - first)) * np.cos(2 * np.pi * second)
+    return np.copysign(np.sqrt(abs(z)), z)
+
+
+@Twins
+def times_noise(values: Array, p: Array, q: Array | None, plus: Array | None) -> Array:
+    result = values * p if q is None else values * q
+    if q is not None:
+        result *= p[:, np.newaxis]
+    if plus is not None:
+        result += plus
+    return result
+
+
+@factors.on_gpu
+def _(bits: Array) -> Array:
+    result = module_of(bits).empty(len(bits), np.float32)
+    args = (bits, result, np.int64(len(bits)))
+    launch(SOURCE, "factors", blocks_for(len(bits)), args, real=result.dtype, COLUMNS=1)
+    return result
+
+
+@times_noise.on_gpu
+def _(values: Array, p: Array, q: Array | None, plus: Array | None) -> Array:
+    result = module_of(values).empty(values.shape, values.dtype)
+    args = (packed(values), p, q, plus, result, np.int64(values.size))
+    constants = {"real": values.dtype, "COLUMNS": values.size // len(p)}
+    launch(SOURCE, "times_noise", blocks_for(values.size), args, **constants)
+    return result

@@ -1,0 +1,66 @@
+"""All of an agent that the rest of its training depends on. It is whole only between two steps."""
+
+import numpy as np
+
+from agents.agent import Agent
+from agents.errors import DivergedError
+from envs.vector import NotRepeatable
+from nnet_gpu import Module, optim, to_numpy
+from nnet_gpu.state import State
+from nnet_gpu.stateful import get_attributes, set_attributes
+from nnet_gpu.variables import Variable
+
+KINDS = ("model_attributes", "state_attributes", "memory_attributes", "episode_attributes")
+
+
+def get(agent: Agent) -> State:
+    _require_all_listed(agent)
+    require_finite_model(agent)
+    _, learner, memory, episodes = map(agent._listed, KINDS)
+    with agent._computing():
+        return {
+            "model": agent.get_state(),
+            "learner": get_attributes(agent, learner),
+            "memory": get_attributes(agent, memory),
+            "episodes": agent._envs and get_attributes(agent, episodes),
+            "envs": agent._envs and agent._envs.get_state(),
+        }
+
+
+def restore(agent: Agent, values: State, with_experience: bool) -> list[str]:
+    """Into a new agent. Returns what could not be restored."""
+    _, learner, memory, episodes = map(agent._listed, KINDS)
+    with agent._computing():
+        agent.set_state(values["model"])
+        set_attributes(agent, learner, values["learner"])
+        agent._prepare()
+        if not with_experience:
+            return ["the stored experience was damaged, and is gathered again"]
+        losses = []
+        if values["envs"]:
+            try:
+                agent._start_envs().set_state(values["envs"])
+                set_attributes(agent, episodes, values["episodes"])
+            except NotRepeatable as error:
+                agent.close()
+                losses.append(f"{error}, so fresh episodes began")
+        set_attributes(agent, memory, values["memory"])
+        return losses
+
+
+def require_finite_model(agent: Agent) -> None:
+    """Buffers are exempt: a mask may hold infinity."""
+    for part in (getattr(agent, name) for name in agent._listed("model_attributes")):
+        arrays = map(to_numpy, part.parameters()) if isinstance(part, Module) else [part]
+        if not all(np.isfinite(each).all() for each in arrays if isinstance(each, np.ndarray)):
+            raise DivergedError("the weights")
+
+
+def _require_all_listed(agent: Agent) -> None:
+    listed = {id(getattr(agent, name, None)) for kind in KINDS for name in agent._listed(kind)}
+    for name, part in vars(agent).items():
+        if isinstance(part, Module | optim.Optimizer | Variable) and id(part) not in listed:
+            raise ValueError(
+                f"a checkpoint would lose {type(agent).__name__}'s {name}. Name it in "
+                "state_attributes, or in model_attributes if playing needs it."
+            )
