@@ -2,13 +2,12 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
-from agents.policy import CriticConfig, PolicyAgent
-from agents.settings import setting
+from agents.agent_configs import A2CConfig
+from agents.policy import PolicyAgent
 from agents.training.callbacks import Metrics
 from agents.update_rules import gae
 from envs.task import EnvSource, Task
@@ -16,12 +15,6 @@ from replay.rollouts import Rollout, Step
 
 Advantage = Callable[..., np.ndarray]
 """f(rewards, values, next_values, terminated, truncated, gamma). Arrays are (steps, envs)."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class A2CConfig(CriticConfig):
-    n_step: int = setting(5, "steps of each env in an update", least=1)
-    gae_lambda: float = setting(1.0, "GAE's λ; 1 gives n-step returns", least=0, most=1)
 
 
 class A2C(PolicyAgent):
@@ -53,7 +46,14 @@ class A2C(PolicyAgent):
                 "optimizer_eps": 1e-5,
                 "max_grad_norm": 0.5,
             }
-        return suitable | {"total_timesteps": 500_000, "hidden": (64, 64), "learning_rate": 1e-3}
+        return suitable | {
+            "total_timesteps": 200_000,
+            "hidden": (64, 64),
+            "n_step": 16,
+            "gae_lambda": 0.95,
+            "learning_rate": 2e-3,
+            "normalize_rewards": True,
+        }
 
     def begin_episodes(self) -> None:
         self._rollout = Rollout()

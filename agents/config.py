@@ -9,8 +9,6 @@ from typing import Literal
 
 from agents.settings import setting
 from envs.protocol import AtariProtocol
-from nnet_gpu.precisions import Precision
-from replay.layout import Place
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +23,9 @@ class AgentConfig(AtariProtocol):
         0, "emulator processes, which never change results; 0 to choose", least=0
     )
     threads: int = setting(0, "BLAS threads, which change float32 sums; 0 to choose", least=0)
-    precision: Precision = setting("tf32", "how products round their operands; fp32 for never")
+    precision: Literal["tf32", "bf16", "fp32"] = setting(
+        "tf32", "how products round their operands; fp32 for never"
+    )
     normalize_observations: bool = setting(False, "by their running mean and deviation")
     normalize_rewards: bool = setting(False, "by the running deviation of their discounted sum")
 
@@ -84,7 +84,9 @@ class NetworkConfig(LearningConfig):
 class ReplayConfig(NetworkConfig):
     n_step: int = setting(5, "rewards summed before the bootstrap", least=1)
     buffer_size: int = setting(200_000, "steps that replay holds", least=1)
-    replay_on: Place = setting("auto", "where replay lives, which never changes results")
+    replay_on: Literal["auto", "gpu", "host"] = setting(
+        "auto", "where replay lives, which never changes results"
+    )
     learning_starts: int = setting(10_000, "random steps that prefill replay", least=0)
     batch_size: int = setting(32, "transitions in an update", least=1)
     train_frequency: int = setting(4, "steps between rounds of updates", least=1)
@@ -124,54 +126,15 @@ class EpsilonConfig(AgentConfig):
     eval_epsilon: float = setting(0.001, "the chance in evaluation", least=0, most=1)
 
 
-Preset = Literal["fast", "laptop", "nature", "dopamine", "cleanrl", "rainbow", "classic"]
-
-
 @dataclass(frozen=True, kw_only=True)
-class DQNConfig(EpsilonConfig, ReplayConfig):
-    preset: Preset = setting("fast", "where all the other settings start from")
-    loss: Literal["huber", "mse"] = setting("huber", "the loss on the TD error")
-    max_td_error: float = setting(1.0, "where the Huber loss clips the TD error", above=0)
-    loss_reduction: Literal["mean", "sum"] = setting("mean", "how a batch's losses combine")
+class RunSettings:
+    """None of these changes what is learned, so a resumed run may have others."""
 
-    double: bool = setting(False, "the online network picks the next action")
-    dueling: bool = setting(False, "Q is a state's value plus each action's advantage")
-    noisy: bool = setting(False, "explore by learned noise in the dense layers")
-    noisy_sigma: float = setting(0.5, "how strong that noise starts", above=0)
-    prioritized: bool = setting(False, "replay large errors more often", also=("prioritised",))
-    priority_alpha: float = setting(0.5, "the power of the error in a priority", least=0, most=1)
-    priority_beta: float = setting(0.4, "how much of that bias is undone", least=0, most=1)
-    priority_steps: int = setting(0, "steps in which beta rises to 1; 0 for never", least=0)
-    distributional: bool = setting(False, "learn the return's distribution", also=("c51",))
-    atoms: int = setting(51, "values that the return can take", least=2, most=1000)
-    v_min: float = setting(-10.0, "the least of them")
-    v_max: float = setting(10.0, "the most")
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.v_min >= self.v_max:
-            raise ValueError(f"--v-min must be below --v-max, not {self.v_min} and {self.v_max}.")
-
-    def idle(self) -> dict[str, str]:
-        priorities = ("priority_alpha", "priority_beta", "priority_steps")
-        return (
-            super().idle()
-            | needing("--loss huber", self.loss != "huber", "max_td_error")
-            | needing("--no-distributional", self.distributional, "loss", "max_td_error")
-            | needing("--noisy", not self.noisy, "noisy_sigma")
-            | needing("--prioritized", not self.prioritized, *priorities)
-            | needing("--distributional", not self.distributional, "atoms", "v_min", "v_max")
-        )
+    eval_episodes: int = setting(10, "games in an evaluation; 10 by default, 0 for none", least=0)
+    eval_freq: int = setting(0, "steps between evaluations; by default only at the end", least=0)
+    save_freq: int = setting(0, "steps between checkpoints; by default at most 5 minutes", least=0)
+    capture_video: bool = setting(False, "film a game at each evaluation, into videos/")
 
 
 def needing(need: str, is_lacking: bool, *names: str) -> dict[str, str]:
     return dict.fromkeys(names, need) if is_lacking else {}
-
-
-OF_THE_MODEL = (
-    *("network", "hidden", "input_scaling", "normalize_observations", "normalize_rewards"),
-    *("dueling", "noisy", "distributional", "atoms", "v_min", "v_max"),
-    *("baseline", "shared_torso", "head_width", "twin_critics", "bins", "low", "high"),
-)
-OF_THE_GAME = ("obs_type", "frame_skip", "frame_stack", "crop", "actions")
-"""The settings that saved weights were made for, and that --init-from therefore brings along."""

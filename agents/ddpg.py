@@ -3,38 +3,21 @@
 import contextlib
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
 import nnet_gpu as nn
 from agents.actions import BoxActions
-from agents.config import ReplayConfig, needing
+from agents.agent_configs import DDPGConfig
 from agents.heads import ActionCritic, Network
 from agents.replay_agent import ReplayAgent
-from agents.settings import setting
 from agents.training.callbacks import Metrics
 from agents.update_rules import td_targets
 from envs.task import Task
 from nnet_gpu import layers, losses, ops
 from replay import Batch
 from replay.buffer import Draw
-
-
-@dataclass(frozen=True, kw_only=True)
-class DDPGConfig(ReplayConfig):
-    head_width: int = setting(256, "units between the torso and the output", least=1)
-    action_noise: float = setting(0.1, "the deviation of exploring, with bounds at ±1", least=0)
-    twin_critics: bool = setting(False, "bootstrap from the lower of two critics")
-    policy_delay: int = setting(1, "updates of the critics for each of the actor", least=1)
-    target_noise: float = setting(0.0, "the deviation of noise on the target's action", least=0)
-    target_noise_clip: float = setting(0.5, "the most of that noise", least=0)
-
-    def idle(self) -> dict[str, str]:
-        return super().idle() | needing(
-            "--target-noise", not self.target_noise, "target_noise_clip"
-        )
 
 
 class Critics(nn.Module):

@@ -7,7 +7,7 @@ import numpy as np
 
 import nnet_gpu as nn
 from agents import presets
-from agents.config import DQNConfig
+from agents.agent_configs import DQNConfig
 from agents.exploration import EpsilonGreedy
 from agents.heads import Distributional, Dueling, Network
 from agents.noise import HeldNoiseDense, noise_in, noisy_layers

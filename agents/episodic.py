@@ -1,42 +1,17 @@
 """The policy methods that wait for whole episodes."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from agents.config import needing
+from agents.agent_configs import CrossEntropyConfig, ReinforceConfig
 from agents.errors import DivergedError
-from agents.policy import CriticConfig, PolicyAgent, PolicyConfig
-from agents.settings import setting
+from agents.policy import PolicyAgent
 from agents.training.callbacks import Metrics
 from agents.update_rules import discounted_returns
 from envs.task import Task
 from replay.rollouts import Episodes, Step, joined
-
-
-@dataclass(frozen=True, kw_only=True)
-class EpisodicConfig(PolicyConfig):
-    batch_episodes: int = setting(8, "whole episodes in an update", least=1)
-
-
-@dataclass(frozen=True, kw_only=True)
-class ReinforceConfig(EpisodicConfig, CriticConfig):
-    baseline: bool = setting(True, "take a critic's value from each return")
-
-    def idle(self) -> dict[str, str]:
-        critics = ("value_weight", "shared_torso")
-        return super().idle() | needing("--baseline", not self.baseline, *critics)
-
-
-@dataclass(frozen=True, kw_only=True)
-class CrossEntropyConfig(EpisodicConfig):
-    elite_percentile: float = setting(70.0, "imitate the episodes from here up", least=0, most=100)
-    gradient_steps: int = setting(1, "updates in a round", least=1)
-
-    def idle(self) -> dict[str, str]:
-        return super().idle() | needing("--normalize-rewards", not self.normalize_rewards, "gamma")
 
 
 class EpisodicAgent(PolicyAgent):
@@ -48,7 +23,7 @@ class EpisodicAgent(PolicyAgent):
         return (
             super().defaults(task, given, on_gpu)
             | small
-            | {"total_timesteps": 500_000, "num_envs": 8}
+            | {"total_timesteps": 200_000, "num_envs": 16}
         )
 
     def begin_episodes(self) -> None:
@@ -73,7 +48,11 @@ class Reinforce(EpisodicAgent):
 
     @classmethod
     def defaults(cls, task: Task, given: dict[str, Any], on_gpu: bool) -> dict[str, Any]:
-        return super().defaults(task, given, on_gpu) | {"standardize": True, "learning_rate": 3e-3}
+        return super().defaults(task, given, on_gpu) | {
+            "standardize": True,
+            "normalize_rewards": True,
+            "learning_rate": 5e-3,
+        }
 
     def learn_from(self, step: Step) -> Iterator[Metrics]:
         if not (episodes := self._full_batch(step)):
@@ -104,7 +83,11 @@ class CrossEntropy(EpisodicAgent):
 
     @classmethod
     def defaults(cls, task: Task, given: dict[str, Any], on_gpu: bool) -> dict[str, Any]:
-        return super().defaults(task, given, on_gpu) | {"batch_episodes": 16, "learning_rate": 5e-3}
+        return super().defaults(task, given, on_gpu) | {
+            "batch_episodes": 16,
+            "gradient_steps": 4,
+            "learning_rate": 5e-3,
+        }
 
     def learn_from(self, step: Step) -> Iterator[Metrics]:
         if not (episodes := self._full_batch(step)):

@@ -65,7 +65,7 @@ class Perturb(nn.Op):
 
 @Twins
 def factors(bits: Array) -> Array:
-    """sign(z) √|z| of a normal z, which Box and Muller's transform makes of each number's halves."""
+    """sign(z) √|z| of a normal z, made of each number's halves by Box and Muller."""
     first, second = ((half & 0xFFFFFF).astype(np.float32) / 2**24 for half in (bits >> 32, bits))
     z = np.sqrt(-2 * np.log(1 - first)) * np.cos(2 * np.pi * second)
     return np.copysign(np.sqrt(abs(z)), z)
@@ -92,7 +92,14 @@ def _(bits: Array) -> Array:
 @times_noise.on_gpu
 def _(values: Array, p: Array, q: Array | None, plus: Array | None) -> Array:
     result = module_of(values).empty(values.shape, values.dtype)
-    args = (packed(values), p, q, plus, result, np.int64(values.size))
+    args = (
+        packed(values),
+        p,
+        q,
+        None if plus is None else packed(plus),
+        result,
+        np.int64(values.size),
+    )
     constants = {"real": values.dtype, "COLUMNS": values.size // len(p)}
     launch(SOURCE, "times_noise", blocks_for(values.size), args, **constants)
     return result

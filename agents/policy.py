@@ -1,35 +1,17 @@
 """What the policy methods share: a network that gives a distribution, and one weighted update."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 import nnet_gpu as nn
-from agents.config import NetworkConfig
+from agents.agent_configs import CriticConfig
 from agents.heads import PolicyNetwork
 from agents.network_agent import NetworkAgent
-from agents.settings import setting
 from agents.training.callbacks import Metrics
 from agents.update_rules import categorical, gaussian, standardized
 from nnet_gpu import ops
 from replay.rollouts import Step
-
-
-@dataclass(frozen=True, kw_only=True)
-class PolicyConfig(NetworkConfig):
-    entropy_bonus: float = setting(
-        0.0, "the reward for an undecided policy", least=0, also=("ent_coef",)
-    )
-
-
-@dataclass(frozen=True, kw_only=True)
-class CriticConfig(PolicyConfig):
-    standardize: bool = setting(False, "give each batch's advantages mean 0 and deviation 1")
-    value_weight: float = setting(
-        0.5, "the weight of the critic's loss", above=0, also=("vf_coef",)
-    )
-    shared_torso: bool = setting(False, "the critic reads the policy's torso, and has none")
 
 
 class PolicyAgent(NetworkAgent):

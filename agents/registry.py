@@ -75,7 +75,7 @@ def load(
 def agent_class(name: str, stored_in: Path) -> type[Agent]:
     if name not in AGENTS:
         raise state.StateError(
-            f"{stored_in} holds a {name} agent, and this release has {', '.join(AGENTS)}. "
+            f"{stored_in} holds an agent named {name}, and this release has {', '.join(AGENTS)}. "
             "If it is your own, pass its class as agent= in Python. Upgrade nnet-gpu if not."
         )
     return AGENTS[name]

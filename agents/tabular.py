@@ -2,17 +2,15 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import gymnasium
 import numpy as np
 
 from agents.agent import Agent
-from agents.config import EpsilonConfig, LearningConfig, needing
+from agents.agent_configs import TabularConfig
 from agents.discretizer import Discretizer
 from agents.exploration import EpsilonGreedy, scheduled_rate
-from agents.settings import setting
 from agents.training.callbacks import Metrics
 from agents.update_rules import discounted_returns
 from envs.task import Task
@@ -22,26 +20,6 @@ from replay.ring import Ring
 from replay.rollouts import Episodes, Step
 
 CARTPOLE_LIMITS = (2.4, 2.5, math.radians(12), 1.0)
-
-
-@dataclass(frozen=True, kw_only=True)
-class TabularConfig(EpsilonConfig, LearningConfig):
-    step_size: Literal["constant", "1/n"] = setting(
-        "constant", "the learning rate; or 1 / the entry's updates, which makes it their mean"
-    )
-    bins: tuple[int, ...] = setting((), "how many each number of a Box is cut into; 10 by default")
-    low: tuple[float, ...] = setting((), "where each number's bins begin; by default its bound")
-    high: tuple[float, ...] = setting((), "where they end")
-    replays: int = setting(0, "stored steps to learn again for each new one", least=0)
-    buffer_size: int = setting(200_000, "steps that replay holds", least=1)
-
-    def idle(self) -> dict[str, str]:
-        is_mean = self.step_size == "1/n"
-        return (
-            super().idle()
-            | needing("--step-size constant", is_mean, "learning_rate", "lr_schedule")
-            | needing("--replays", not self.replays, "buffer_size")
-        )
 
 
 class Backup(NamedTuple):

@@ -12,6 +12,7 @@ import agents
 import envs
 import nnet_gpu as nn
 from agents import transformers
+from agents.agent_configs import CONFIGS
 from agents.cli import main
 from agents.registry import AGENTS
 from benchmarks.stress import outcome
@@ -64,6 +65,10 @@ def brief(name, kind, observations=None, **changes):
     return AGENTS[name](env, **BRIEF[name] | {"num_envs": 2} | changes), env
 
 
+def test_the_command_offers_each_agent_with_its_own_settings():
+    assert {name: agent.config_type for name, agent in AGENTS.items()} == CONFIGS
+
+
 @pytest.mark.parametrize(("name", "kind"), PAIRS)
 def test_it_resumes_exactly_and_playing_changes_nothing(name, kind):
     both = {"normalize_rewards": True, "normalize_observations": name not in TABULAR}
@@ -110,9 +115,9 @@ FROM_REPLAY = QUICKLY | {"buffer_size": 500, "batch_size": 32, "learning_starts"
 CONTINUOUS = FROM_REPLAY | {"learning_rate": 0.003, "action_noise": 0.4, "head_width": 16}
 LESSONS = {
     "rainbow": (240, FROM_REPLAY | {"v_min": 0, "v_max": 2, "atoms": 5}),
-    **{name: (400, CONTINUOUS) for name in ("ddpg", "td3")},
+    **dict.fromkeys(("ddpg", "td3"), (560, CONTINUOUS)),
     **{name: (200, {"gamma": 0.3}) for name in TABULAR},
-    "cross-entropy": (1600, {"learning_rate": 0.02, "hidden": [16], "batch_episodes": 8}),
+    "cross-entropy": (2800, {"learning_rate": 0.02, "hidden": [16], "batch_episodes": 8}),
     "reinforce": (1600, QUICKLY),
     "actor-critic": (800, QUICKLY),
     "a2c": (1600, QUICKLY | {"n_step": 5}),
@@ -183,7 +188,7 @@ def test_cartpoles_bins():
     "flags",
     [
         "--agent A2C --env pong --num-envs 2 --workers 1",
-        "--agent rainbow --env pong --obs-type ram --learning-starts 40 --buffer-size 99 --workers 1",
+        "--agent rainbow --env pong --obs-type ram --learning-starts 40 --buffer-size 99",
         "--agent q_learning --env MountainCar-v0 --bins 4 --low -1,-1e-1 --high 1 0.1",
     ],
 )

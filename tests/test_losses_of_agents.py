@@ -227,6 +227,7 @@ def halved_rewards(rewards, values, next_values, terminated, truncated, gamma):
 )
 def test_actor_critics(env, kind, options):
     fixed = {"entropy_bonus": 0.2, "value_weight": 0.7, "num_envs": 2, "standardize": False}
+    fixed |= {"normalize_rewards": False}
     agent = kind(env, **PLAIN | fixed | options)
     length, weights = agent.config.n_step, shaken(agent.network, 0)
     steps = experience(agent, [[0, 1], [0, 0], [0, 0]][:length], [[0, 0], [1, 0], [0, 0]][:length])
@@ -324,7 +325,7 @@ def test_q_learning_on_paper():
 
 
 def test_double_q_learning_on_paper():
-    """Table 0 prefers action 0, which table 1 values at 2. Table 1's action is worth 6 to table 0."""
+    """Table 1 values table 0's choice at 2, and table 0 values table 1's at 6."""
     outcomes = set()
     for seed in range(8):
         agent = agents.DoubleQLearning(Corridor, num_envs=1, gamma=0.5, learning_rate=1, seed=seed)

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from agents.cli import train
+from agents.config import RunSettings
 from agents.settings import flag
-from agents.training.run import RunSettings
 
 ROOT = Path(__file__).parents[1]
 MAY_IMPORT = {
@@ -19,7 +19,7 @@ MAY_IMPORT = {
     "agents": {"nnet_gpu", "replay", "envs"},
 }
 NEVER = {"torch", "jax", "stable_baselines3", "pickle", "tests", "benchmarks"}
-CONFIGS = (train.RunConfig, RunSettings, *train.CONFIGS)
+CONFIGS = (train.RunConfig, RunSettings, *train.CONFIG_TYPES)
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 import agents
 import nnet_gpu as nn
-from agents.cli.train import _read_settings
+from agents.cli.training import _read_settings
 from agents.training.starting import reopen_run
 from benchmarks.stress import outcome
 from nnet_gpu import state

@@ -160,9 +160,8 @@ def imported_by(*commands):
 
 
 def test_help_imports_nothing_heavy():
-    others = [f"{name} --help" for name in COMMANDS if name != "train"]
-    assert not imported_by("--help", *others) & {"numpy", "gymnasium", "cv2"}
-    assert not imported_by("train --help") & {"matplotlib", "onnx", "av", "tensorboardX"}
+    commands = [f"{name} --help" for name in COMMANDS]
+    assert not imported_by("--help", *commands) & {"numpy", "gymnasium", "cv2"}
 
 
 def test_training_does_not_import_pytorch_even_where_it_is_installed(tmp_path):

@@ -56,7 +56,7 @@ def test_n_step_returns_stop_at_an_episodes_end_and_only_a_time_limit_bootstraps
 
 
 def test_gae_on_paper():
-    """The TD errors are 1 + 1 − 1 = 1 and 2 + 2 − 2 = 2, and the first gets a quarter of the second."""
+    """The TD errors are 1 + 1 − 1 = 1 and 2 + 2 − 2 = 2. The first gets ¼ of the second."""
     never, rewards = np.zeros(2, bool), np.array([1.0, 2])
     advantages = update_rules.gae(rewards, rewards, np.array([2.0, 4]), never, never, 0.5, 0.5)
     assert advantages.tolist() == [1.5, 2]

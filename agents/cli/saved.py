@@ -53,7 +53,7 @@ def load(path: str | Path, loading: Loading, **overrides: Any) -> "Agent":
     path = Path(path).expanduser()
     if path.is_dir() and not (path / MODEL_FILE).exists():
         raise ValueError(f"there is no model in {path}. Name a run folder, or a model file.")
-    code = {"env": loading.env or None, "model": loading.model or None}
+    code: dict[str, Any] = {"env": loading.env or None, "model": loading.model or None}
     try:
         return agents.load(
             path,

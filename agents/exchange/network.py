@@ -49,7 +49,7 @@ def has_network(agent: Agent) -> bool:
 
 def network_of(agent: Agent) -> Whole:
     if not isinstance(agent, NetworkAgent):
-        raise ValueError(f"a {agent.name} agent has no network.")
+        raise ValueError(f"the {agent.name} agent has no network.")
     if opaque := _opaque_transformers(agent):
         raise ValueError(
             f"{opaque[0]} works on NumPy arrays, outside the network. Make it a layer instead."

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from agents import model_file
+from agents.config import RunSettings
 from agents.model_file import MODEL_FILE
 from agents.report import tables
 from agents.report.reference import describe
-from agents.training.run import RunSettings
 from agents.training.run_folder import (
     BEST_FILE,
     CONFIG_FILE,

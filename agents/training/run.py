@@ -5,16 +5,15 @@ import dataclasses
 import time
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 from agents.agent import Agent
 from agents.callbacks import CSVLog, Evaluation, SaveBest
+from agents.config import RunSettings
 from agents.errors import DivergedError, RunWarning
 from agents.model_file import MODEL_FILE
 from agents.report import keepsakes
 from agents.report.events import TensorBoard
-from agents.settings import setting
 from agents.training import agent_state, own_code, run_folder, versions
 from agents.training.callbacks import Callback, Callbacks
 from agents.training.loop import crossings
@@ -26,20 +25,11 @@ FIRST_SAVE, LONGEST_WAIT = 10.0, 300.0
 """Seconds. With no `save_freq` the wait between checkpoints doubles from one to the other."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class RunSettings:
-    """None of these changes what is learned, so a resumed run may have others."""
-
-    eval_episodes: int = setting(10, "games in an evaluation; 10 by default, 0 for none", least=0)
-    eval_freq: int = setting(0, "steps between evaluations; by default only at the end", least=0)
-    save_freq: int = setting(0, "steps between checkpoints; by default at most 5 minutes", least=0)
-    capture_video: bool = setting(False, "film a game at each evaluation, into videos/")
-
-    def check(self, agent: Agent) -> None:
-        if self.capture_video:
-            if not self.eval_episodes:
-                raise ValueError("--capture-video films evaluations. Raise --eval-episodes from 0.")
-            keepsakes.require_pictures(agent)
+def require_possible(settings: RunSettings, agent: Agent) -> None:
+    if settings.capture_video:
+        if not settings.eval_episodes:
+            raise ValueError("--capture-video films evaluations. Raise --eval-episodes from 0.")
+        keepsakes.require_pictures(agent)
 
 
 class RunEvaluation(Evaluation):

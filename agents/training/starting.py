@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from agents import config_file, registry, settings
 from agents.agent import Agent
+from agents.config import RunSettings
 from agents.configuring import refuse_others_settings
 from agents.errors import RunWarning
 from agents.interface import rebuild_transformers
@@ -15,7 +16,7 @@ from agents.machine import cores
 from agents.settings import flag
 from agents.training import own_code
 from agents.training.callbacks import Callback, Callbacks
-from agents.training.run import Run, RunSettings
+from agents.training.run import Run, require_possible
 from agents.training.run_folder import CONFIG_FILE, RunFolder
 from envs import names
 from nnet_gpu import device, state
@@ -66,7 +67,7 @@ def new_run(
     callbacks = list(Callbacks(callbacks).by_name.values())
     with agent._computing():
         agent._prepare()
-    run_settings.check(agent)
+    require_possible(run_settings, agent)
     folder = (
         RunFolder.create(Path(run_dir).expanduser()) if run_dir else RunFolder.create_for(agent)
     )
@@ -98,7 +99,7 @@ def reopen_run(
                 f"the run is at step {steps:,} already. -n is the new total: raise it."
             )
         run = Run(agent, folder, RunSettings(**run_values), callbacks)
-        run.settings.check(agent)
+        require_possible(run.settings, agent)
         with state.reading(file):
             changed = own_code.changes(agent, hashes, allow_changed_code)
             run.restore(checkpoint, with_experience, changed)

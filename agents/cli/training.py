@@ -1,0 +1,175 @@
+"""`nnet-gpu train`: its work."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from agents import config_file, model_file, settings
+from agents.agent import Agent
+from agents.agent_configs import OF_THE_GAME, OF_THE_MODEL
+from agents.cli.flags import BadInput
+from agents.cli.progress import ProgressReport, say
+from agents.cli.train import CONFIG_TYPES, RunConfig
+from agents.config import RunSettings
+from agents.errors import DivergedError
+from agents.network_agent import NetworkAgent
+from agents.registry import AGENTS
+from agents.replay_agent import ReplayAgent
+from agents.settings import flag
+from agents.training import own_code, starting
+from agents.training.run import Run
+from envs import names
+from nnet_gpu import device
+from nnet_gpu.testing.inspector import Fault
+from replay.layout import ReplayTooLarge, format_bytes, format_count
+
+
+def train(typed: dict[str, Any]) -> None:
+    # Everything that can be refused is refused here, before any file is made or changed.
+    try:
+        own, run_values, values = _read_settings(typed)
+        if own.get("resume"):
+            run = _reopen(own, run_values | values)
+        else:
+            agent = _make_agent(own, values)
+            if own.get("check") and isinstance(agent, NetworkAgent):
+                count = sum(parameter.size for parameter in agent.network.parameters())
+                say(f"no fault found on {agent.device.name}; the network has {count:,} parameters")
+                return
+            run = starting.new_run(agent, own.get("run_dir"), [ProgressReport()], **run_values)
+    except (ValueError, OSError, device.DeviceError, ReplayTooLarge, Fault) as error:
+        raise BadInput(error) from None
+    with run.agent:
+        _introduce(run, chose_cpu=values.get("device", "").lower() == "cpu")
+        try:
+            run.train()
+        except BaseException as error:
+            if run.saved_step is not None:
+                say(_what_is_left(run, has_diverged=isinstance(error, DivergedError)))
+            raise
+    say(f"time went to {_shares(run.agent.stopwatch.seconds)}")
+    say(f"saved to {run.folder.path}")
+
+
+def _read_settings(typed: dict[str, Any]) -> list[dict[str, Any]]:
+    """What was given of RunConfig, RunSettings and the agent's config, by flag or else by file."""
+    given = _read(typed)
+    for name in ("resume", "init_from", "config"):
+        if not given[0].get(name, "unset").strip():  # As an unset shell variable leaves it.
+            raise ValueError(f"{flag(name)} is empty. Give it a path, or leave it out.")
+    if "config" not in typed:
+        return given
+    path = Path(typed["config"]).expanduser()
+    file = config_file.read(path)
+    for name, text in file.own_code.items():
+        if name not in given[0]:
+            raise ValueError(
+                f"{path} is of a run with your own {name}, and nothing stored makes us run code. "
+                f"Name it again:\n{own_code.command('--config', path, flag(name), text or '...')}"
+            )
+    try:
+        if "config" in file.values:
+            raise ValueError("one config file cannot name another. Merge them.")
+        stored = _read(file.values)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+    return [of_file | of_flags for of_file, of_flags in zip(stored, given, strict=True)]
+
+
+def _read(given: dict[str, Any]) -> list[dict[str, Any]]:
+    own, run_values, *of_agents = settings.read_each([RunConfig, RunSettings, *CONFIG_TYPES], given)
+    return [own, run_values, {name: value for each in of_agents for name, value in each.items()}]
+
+
+def _reopen(own: dict[str, Any], values: dict[str, Any]) -> Run:
+    if own.get("check"):
+        raise ValueError("--check trains nothing, so it cannot resume. Leave one of them out.")
+    options = RunConfig(**own)
+    given = ("agent", "env", "model", "run_dir", "init_from")
+    values |= {name: own[name] for name in given if own.get(name)}
+    return starting.reopen_run(
+        options.resume, [ProgressReport()], options.allow_changed_code, **values
+    )
+
+
+def _make_agent(own: dict[str, Any], values: dict[str, Any]) -> Agent:
+    options = RunConfig(**own)
+    if options.allow_other_env and not options.init_from:
+        raise ValueError("--allow-other-env would do nothing here: it needs --init-from.")
+    if options.init_from:
+        options, inherited = _inherit(options, own)
+        values = inherited | values
+    if options.model or options.check:
+        values |= {"model": options.model or None, "check": False}
+    agent = AGENTS[options.agent](options.env, **values)
+    if isinstance(agent, NetworkAgent) and own.get("check", bool(options.model)):
+        agent.check()
+    if options.init_from:
+        agent.init_from(options.init_from, options.allow_other_env)
+    return agent
+
+
+def _inherit(options: RunConfig, own: dict[str, Any]) -> tuple[RunConfig, dict[str, Any]]:
+    """With --init-from, the saved model's agent, env and shape are the defaults."""
+    file, saved = model_file.read(options.init_from)
+    code = config_file.own_code({"env": saved["env"], "model": saved["custom_model"]})
+    for name, text in code.items():
+        if name not in own:
+            raise ValueError(f"{file} needs your own {name}. Add {flag(name)} {text or '...'}.")
+    defaults = {"agent": saved["agent"], "env": saved["env"]}
+    options = dataclasses.replace(options, **settings.read(RunConfig, defaults | own))
+    envs = [names.resolve(options.env), saved["env"]]
+    is_game = all(env in names.games() for env in envs)
+    kept = {*OF_THE_MODEL, *(OF_THE_GAME if is_game else ())}
+    kept &= settings.names(AGENTS[options.agent].config_type) & saved["config"].keys()
+    is_usable = envs[0] == envs[1] or options.allow_other_env
+    return options, {name: saved["config"][name] for name in kept if is_usable}
+
+
+def _introduce(run: Run, chose_cpu: bool) -> None:
+    agent = run.agent
+    config, place = agent.config, agent.device
+    about = place.model if place.is_gpu else "NumPy"
+    reason = None if place.is_gpu or chose_cpu else device.why_no_gpu(0)
+    lines = {
+        "agent": f"{agent.name} on {agent.task.name}, for {format_count(config.total_timesteps)} "
+        f"steps, with seed {config.seed}",
+        "device": f"{place.name} ({about})" + (f": {reason}" if reason else ""),
+    }
+    if hasattr(config, "preset"):
+        lines["preset"] = config.preset
+    if isinstance(agent, ReplayAgent):
+        lines["memory"] = (
+            f"{format_bytes(agent.replay_layout.nbytes)} "
+            f"{'on the GPU' if agent.replay.home.is_gpu else 'of RAM'} "
+            f"for a replay buffer of {format_count(agent.config.buffer_size)} steps"
+        )
+    lines["run folder"] = str(run.folder.path)
+    if run.saved_step is not None:
+        lines["resumed"] = f"at step {agent.steps:,}, {'not ' * bool(run.inexact)}exactly"
+    if run.saved_step and agent.steps >= config.total_timesteps:
+        lines["note"] = "the run has reached its total. Raise -n to go further."
+    elif config.total_timesteps <= getattr(config, "learning_starts", 0):
+        lines["note"] = (
+            f"the run ends within the prefill of {format_count(config.learning_starts)} steps, "
+            "so it learns nothing. Raise -n, or lower --learning-starts."
+        )
+    for label, text in lines.items():
+        say(f"{label:<11} {text}".replace("\n", "\n" + " " * 12))
+
+
+def _what_is_left(run: Run, has_diverged: bool) -> str:
+    path, step = run.folder.path, run.agent.steps
+    if has_diverged:
+        return (
+            f"stopped at step {step:,}; the checkpoint and the model in {path} are of step "
+            f"{run.saved_step:,}. Start a new run from them with --init-from."
+        )
+    which = "" if run.saved_step == step else f" from the checkpoint of step {run.saved_step:,}"
+    command = own_code.resume_command(path, run.config())
+    return f"stopped at step {step:,}. To carry on{which}:\n{command}"
+
+
+def _shares(seconds: dict[str, float]) -> str:
+    total, parts = sum(seconds.values()), sorted(seconds.items(), key=lambda part: -part[1])
+    return ", ".join(f"{name} {spent / total:.0%}" for name, spent in parts if spent > total / 200)
