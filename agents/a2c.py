@@ -99,3 +99,25 @@ class ActorCritic(A2C):
 
     name = "actor-critic"
     switches: ClassVar[dict[str, Any]] = {"n_step": 1}
+
+    @classmethod
+    def defaults(cls, task: Task, given: dict[str, Any], on_gpu: bool) -> dict[str, Any]:
+        suitable = super().defaults(task, given, on_gpu)
+        if task.game or task.has_images:
+            return suitable
+        # One step says little, and all of it through the critic. Left to itself the policy becomes
+        # certain before the critic is right, so it is kept undecided, and then slowed down.
+        steadying = {"lr_schedule": "linear", "lr_steps": 150_000, "lr_final": 0.05}
+        return (
+            suitable
+            | ({} if "lr_schedule" in given else steadying)
+            | {
+                "num_envs": 64,
+                "gamma": 0.98,
+                "gae_lambda": 1.0,
+                "entropy_bonus": 0.1,
+                "standardize": True,
+                "normalize_observations": True,
+                "normalize_rewards": False,
+            }
+        )

@@ -26,9 +26,6 @@ class Interface:
                 raise TypeError(f"transformers must be instances of Transformer, not {each!r}.")
             space = each.action_space(space)
         self.actions = actions_of(space)
-        self.changes_observations = any(
-            type(each).observations is not Transformer.observations for each in self.transformers
-        )
         example = self.frames(np.zeros((1, *task.frame_shape), task.frame_dtype))[0]
         self.frame_shape, self.frame_dtype, self.stack = example.shape, example.dtype, task.stack
         self.has_images = task.has_images and example.ndim > 1
@@ -36,10 +33,20 @@ class Interface:
         self.input_shape = (*example.shape, task.stack) if has_time_axis else example.shape
         """Of one observation as a network gets it. An image always has channels."""
 
+    def changes(self, what: str) -> bool:
+        """Whether any transformer has a method of its own for "observations" or "actions"."""
+        plain = getattr(Transformer, what)
+        return any(getattr(type(each), what) is not plain for each in self.transformers)
+
     def frames(self, frames: np.ndarray) -> np.ndarray:
         for each in self.transformers:
             frames = each.observations(frames)
         return frames if frames.dtype == np.uint8 else frames.astype(np.float32, copy=False)
+
+    def rewards(self, rewards: np.ndarray) -> np.ndarray:
+        for each in self.transformers:
+            rewards = each.rewards(rewards)
+        return rewards
 
     def inputs(self, observation: Any) -> np.ndarray:
         """One of the env's observations, as a batch of one that `act` takes."""

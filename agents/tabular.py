@@ -62,7 +62,7 @@ class QLearning(EpsilonGreedy, Agent):
         config, space = self.config, self.task.observation_space
         if self.task.game or self.task.has_images:
             raise ValueError("no table can hold these observations. Use dqn, ddqn, rainbow or a2c.")
-        if self.interface.changes_observations:
+        if self.interface.changes("observations"):
             space = gymnasium.spaces.Box(-np.inf, np.inf, self.interface.frame_shape)
         self.states = Discretizer(space, config.bins, config.low, config.high)
         shape = (self.table_count, self.states.count, self.actions.count)

@@ -182,6 +182,27 @@ def test_the_file_says_what_it_is_for_and_keeps_channels_first_between_layers(tm
     assert [node.op_type for node in model.graph.node].count("Transpose") == 2
 
 
+@pytest.mark.parametrize(
+    ("kind", "env", "output"),
+    [
+        (agents.Rainbow, "CartPole-v1", "q_values"),
+        (agents.ActorCritic, "Acrobot-v1", "logits"),
+        (agents.ActorCritic, "Pendulum-v1", "actions"),
+        (agents.TD3, "Pendulum-v1", "actions"),
+    ],
+)
+def test_each_kind_of_head_with_running_normalisation(kind, env, output, tmp_path):
+    agent = kind(env, normalize_observations=True).learn(128)
+    observations = agent.play_steps(5, deterministic=False)[0].observations
+    model = to_onnx.export(agent, tmp_path / "a.onnx")
+    theirs = run(model, np.array(observations))
+    ours = [agent.outputs(agent.interface.inputs(each))[0] for each in observations]
+    if output == "actions":
+        ours = [agent.predict(each) for each in observations]
+    assert model.graph.output[0].name == output
+    np.testing.assert_allclose(theirs, ours, atol=1e-4)
+
+
 def test_an_agent_on_a_gpu_exports(gpu, tmp_path):
     assert_exports(lambda x: x.gather(1, x.argmax(1, keepdims=True)), (4,), batches=[3])
     agent = agents.DQN("CartPole-v1", hidden="8")

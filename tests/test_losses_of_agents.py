@@ -227,7 +227,6 @@ def halved_rewards(rewards, values, next_values, terminated, truncated, gamma):
 )
 def test_actor_critics(env, kind, options):
     fixed = {"entropy_bonus": 0.2, "value_weight": 0.7, "num_envs": 2, "standardize": False}
-    fixed |= {"normalize_rewards": False}
     agent = kind(env, **PLAIN | fixed | options)
     length, weights = agent.config.n_step, shaken(agent.network, 0)
     steps = experience(agent, [[0, 1], [0, 0], [0, 0]][:length], [[0, 0], [1, 0], [0, 0]][:length])

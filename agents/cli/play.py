@@ -38,12 +38,12 @@ def add_flags(parser: Parser) -> None:
 def play(given: dict[str, Any]) -> None:
     from agents.cli.progress import say
     from agents.report import video, window
-    from agents.report.watching import Player
+    from agents.report.watching import Player, has_q_values
 
     config = saved.take(PlayConfig, given)
     out = saved.out_file(config.out, "game.webm", video.WRITERS) if config.out else None
     agent = saved.load(given["path"], saved.take(saved.Loading, given))
-    if config.q_values and not hasattr(agent, "q_values"):
+    if config.q_values and not has_q_values(agent):
         raise ValueError(f"the {agent.name} agent has no Q-values. Leave out --q-values.")
     is_gif = out is not None and out.suffix.lower() == ".gif"
     limit = config.seconds or (video.MOST_GIF_SECONDS if is_gif else 0)

@@ -16,7 +16,7 @@ from agents.errors import DivergedError
 from agents.exchange.network import has_network
 from agents.report import curves, inside, reference, scores, style, values, video
 from agents.report.runs import Run, grouped, short_names
-from agents.report.watching import Player
+from agents.report.watching import Player, has_q_values
 
 SEEDS_MEASURED = 5
 HEADINGS = {"saliency": "Saliency", "features": "Feature maps", "filters": "First-layer filters"}
@@ -70,7 +70,7 @@ class Page:
                     if not looked:
                         self.close_ups.append(self._close_up(run, agent, seconds, seed))
                         looked = True
-                    if not hasattr(agent, "q_values"):
+                    if not has_q_values(agent):
                         break
                     traces[run] = values.measure(agent, seed)
         if traces:

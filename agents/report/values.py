@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from agents.agent import Agent
 from agents.report import style
 from agents.report.runs import Run
-from agents.report.watching import Player
+from agents.report.watching import Player, has_q_values
 
 STEPS = 3_000
 MOST_UNSEEN = 0.05
@@ -48,7 +48,7 @@ def discounted_returns(
 def measure(agent: Agent, seed: int = 0) -> Trace:
     """Rewards are clipped and lives end as they do in training, since that is what Q predicts."""
     gamma = getattr(agent.config, "gamma", None)
-    if gamma is None or not hasattr(agent, "q_values"):
+    if gamma is None or not has_q_values(agent):
         raise ValueError(f"the {agent.name} agent has no Q-values to hold to its returns.")
     parts: list[np.ndarray] = []
     with contextlib.closing(Player(agent, seed)) as player:
@@ -60,6 +60,7 @@ def measure(agent: Agent, seed: int = 0) -> Trace:
                 if moment.q_values is not None
             ]
             predicted, rewards, terminated = np.array(game, float).T
+            rewards = agent.interface.rewards(rewards).tolist()
             past_the_end = (predicted[-1] - rewards[-1]) / (gamma or math.inf)
             returns, unseen = discounted_returns(rewards, terminated, gamma, past_the_end)
             numbers = np.full(len(game), len(parts))

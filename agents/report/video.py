@@ -15,7 +15,7 @@ from PIL import Image
 
 from agents import extras
 from agents.report.panel import Panel
-from agents.report.watching import Moment, Player
+from agents.report.watching import Moment, Player, has_q_values
 
 GOOD_SIZE = 420
 MOST_GIF_RATE = 25
@@ -65,7 +65,7 @@ def write(path: Path, frames: Iterable[np.ndarray], rate: float) -> float:
 
 def film(player: Player, moments: Iterable[Moment], path: Path, seconds: float) -> float:
     """As much as fits the time, with the Q-values if the agent has them."""
-    frames = pictures(player, moments, q_values=hasattr(player.agent, "q_values"))
+    frames = pictures(player, moments, q_values=has_q_values(player.agent))
     return write(path, first_seconds(frames, player.frame_rate, seconds), player.frame_rate)
 
 

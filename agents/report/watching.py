@@ -72,7 +72,7 @@ class Player:
         first_action = int(space.start) if isinstance(space, Discrete) else 0
         score = 0.0
         for steps in itertools.count(1):
-            q_values = agent.q_values(observation) if hasattr(agent, "q_values") else None
+            q_values = agent.q_values(observation) if has_q_values(agent) else None  # type: ignore[attr-defined]
             action = self._choose(observation, q_values)
             following, reward, terminated, truncated, info = env.step(action)
             if isinstance(env, AtariEnv):
@@ -107,6 +107,11 @@ class Player:
             return np.array(self.env.render())
         except gymnasium.error.DependencyNotInstalled:
             raise extras.missing("video", f"drawing {self.agent.task.name}") from None
+
+
+def has_q_values(agent: Agent) -> bool:
+    """Whether it has one for each of the env's own actions."""
+    return hasattr(agent, "q_values") and not agent.interface.changes("actions")
 
 
 def action_names(env: gymnasium.Env) -> list[str]:

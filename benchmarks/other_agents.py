@@ -1,0 +1,78 @@
+"""A Rainbow update beside a Double DQN one; on the CPU, A2C and TD3 beside Stable-Baselines3."""
+
+import argparse
+import contextlib
+import warnings
+from typing import Any
+
+import agents
+import nnet_gpu as nn
+from benchmarks.networks import STORED
+from benchmarks.timing import OURS, Contender, installed, median_seconds, report
+from benchmarks.training import SB3
+from benchmarks.update_step import our_update
+from nnet_gpu import device
+
+
+def rainbow() -> None:
+    contenders = {}
+    for name, kind in (OURS, agents.Rainbow), ("our Double DQN", agents.DoubleDQN):
+        agent = kind("pong", preset="fast", buffer_size=STORED, input_scaling="unit", threads=1)
+        with agent._computing():
+            contenders[name] = our_update(agent)
+    with agent._computing():
+        seconds = median_seconds(contenders)
+    unit, factor = ("µs", 1e6) if agent.device.is_gpu else ("ms", 1e3)
+    work = "One Rainbow update, nature network, batch 32"
+    report(work, unit, {name: factor * each for name, each in seconds.items()})
+
+
+def sb3_twin(agent: agents.A2C | agents.TD3) -> Any:
+    import stable_baselines3 as sb3
+    import torch
+    from stable_baselines3.common import env_util, logger
+
+    torch.set_num_threads(1)
+    config: Any = agent.config
+    env = env_util.make_vec_env(agent.task.name or "", config.num_envs, seed=0)
+    policy = {
+        "net_arch": [64, 64],
+        "activation_fn": torch.nn.ReLU,
+        "optimizer_kwargs": {"fused": True},
+    }
+    shared: Any = {"learning_rate": config.learning_rate, "policy_kwargs": policy, "device": "cpu"}
+    model: Any
+    if isinstance(agent, agents.A2C):
+        rollout = {"n_steps": config.n_step, "gae_lambda": config.gae_lambda}
+        model = sb3.A2C("MlpPolicy", env, use_rms_prop=False, **rollout | shared)
+    else:
+        replay = {"batch_size": config.batch_size, "learning_starts": config.learning_starts}
+        model = sb3.TD3("MlpPolicy", env, **replay | shared)
+    model.set_logger(logger.Logger(None, []))
+    return model
+
+
+def compare(work: str, agent: agents.A2C | agents.TD3, steps: int) -> None:
+    prefill = getattr(agent.config, "learning_starts", steps)
+    with contextlib.closing(agent.learn(prefill)):
+        contenders = {OURS: Contender(lambda: agent.learn(steps))}
+        if installed("stable_baselines3"):
+            theirs = sb3_twin(agent).learn(prefill)
+            contenders[SB3] = Contender(lambda: theirs.learn(steps, reset_num_timesteps=False))
+        seconds = median_seconds(contenders)
+    report(work, "steps/s", {name: steps / each for name, each in seconds.items()})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda"])
+    warnings.simplefilter("error", nn.CaptureWarning)
+    nn.set_device(parser.parse_args().device)
+    rainbow()
+    if not device.current().is_gpu:
+        compare("A2C learning CartPole", agents.A2C("CartPole-v1", normalize_rewards=False), 4096)
+        compare("TD3 learning Pendulum", agents.TD3("Pendulum-v1"), 100)
+
+
+if __name__ == "__main__":
+    main()
