@@ -86,6 +86,7 @@ class CriticConfig(PolicyConfig):
     value_weight: float = setting(
         0.5, "the weight of the critic's loss", above=0, also=("vf_coef",)
     )
+    critic_rate: float = setting(1.0, "the critic's learning rate, as a multiple", above=0)
     shared_torso: bool = setting(False, "the critic reads the policy's torso, and has none")
 
 
@@ -105,7 +106,7 @@ class ReinforceConfig(EpisodicConfig, CriticConfig):
     baseline: bool = setting(True, "take a critic's value from each return")
 
     def idle(self) -> dict[str, str]:
-        critics = ("value_weight", "shared_torso")
+        critics = ("value_weight", "critic_rate", "shared_torso")
         return super().idle() | needing("--baseline", not self.baseline, *critics)
 
 

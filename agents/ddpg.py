@@ -40,7 +40,7 @@ class DDPG(ReplayAgent):
         is_small = np.prod(task.frame_shape) <= 8
         width = 64 if is_small else 256
         return super().defaults(task, given, on_gpu) | {
-            "total_timesteps": 20_000 if is_small else 1_000_000,
+            "total_timesteps": 15_000 if is_small else 1_000_000,
             "hidden": () if task.has_images else (width,),
             "head_width": width,
             "batch_size": 128 if is_small else 256,

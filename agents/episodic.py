@@ -59,7 +59,7 @@ class Reinforce(EpisodicAgent):
             return
         steps = joined(episodes, np.concatenate)
         baselines, last_values = np.zeros(len(steps.rewards)), np.zeros(len(episodes))
-        if self.has_critic:
+        if self.critic:
             # Only a critic can say what an episode that was cut short had still to come.
             lasts = joined([[field[-1] for field in episode] for episode in episodes])
             values = self._values(np.concatenate([steps.observations, lasts.next_observations]))

@@ -58,23 +58,15 @@ class Distributional(nn.Module):
 
 
 class PolicyNetwork(Network):
-    """Gives logits, or a Box's means. Its critic, if any, reads the same torso or its own."""
+    """Gives logits, or a Box's means. If asked, it gives the torso's features too."""
 
     def __init__(self, torso: Torso, head: nn.Module, is_box: bool, outputs: int) -> None:
         super().__init__(torso, head)
         self.log_deviations = nn.Parameter(np.zeros(outputs, np.float32)) if is_box else None
-        self.critic: nn.Module | None = None
 
-    def forward(self, observations: nn.Tensor, part: str = "policy", **options: Any) -> Any:
-        """`part` is "policy", "values" or "both"."""
-        is_shared = not isinstance(self.critic, Network)
-        needs_torso = is_shared or part != "values"
-        features = features_of(self.torso, observations, self.features) if needs_torso else None
-        if part == "policy":
-            return self.head(features)
-        assert self.critic
-        values = self.critic(features if is_shared else observations).reshape(-1)
-        return values if part == "values" else (self.head(features), values)
+    def forward(self, observations: nn.Tensor, with_features: bool = False, **_: Any) -> Any:
+        features = features_of(self.torso, observations, self.features)
+        return (self.head(features), features) if with_features else self.head(features)
 
 
 class ActionCritic(nn.Module):

@@ -52,7 +52,7 @@ class NetworkAgent(Agent):
 
     def build(self) -> None:
         self.builder = NetworkBuilder(self.interface, self.config, self.custom_model)
-        self._optimizers: list[optim.Optimizer] = []
+        self._rate_factors: dict[optim.Optimizer, float] = {}
         self.network = self.make_network()
         check_one_dtype(self.network)
         self.optimizer = self.make_optimizer(self.network)
@@ -66,11 +66,11 @@ class NetworkAgent(Agent):
     def make_network(self) -> Any:
         return self.builder.network(self.actions.count)
 
-    def make_optimizer(self, network: nn.Module) -> optim.Optimizer:
-        """As the settings have it, the schedule of the learning rate included."""
+    def make_optimizer(self, network: nn.Module, factor: float = 1.0) -> optim.Optimizer:
+        """As the settings have it, with `factor` times the learning rate, and its schedule."""
         config = self.config
         options: dict[str, Any] = {
-            "lr": config.learning_rate,
+            "lr": factor * config.learning_rate,
             "max_grad_norm": config.max_grad_norm or None,
             "max_grad_value": config.max_grad_value or None,
         }
@@ -79,8 +79,9 @@ class NetworkAgent(Agent):
         if config.optimizer == "rmsprop":
             options |= {"alpha": 0.95, "centered": True, "eps_inside_root": True}
         kind = {"adam": optim.Adam, "rmsprop": optim.RMSProp, "sgd": optim.SGD}[config.optimizer]
-        self._optimizers.append(kind(network.parameters(), **options))
-        return self._optimizers[-1]
+        optimizer = kind(network.parameters(), **options)
+        self._rate_factors[optimizer] = factor
+        return optimizer
 
     def scaled(self, observations: Any) -> nn.Tensor:
         """Raw observations, as the network takes them."""
@@ -117,8 +118,8 @@ class NetworkAgent(Agent):
 
     def _improve(self) -> Any:
         if self.config.lr_schedule != "constant":
-            for optimizer in self._optimizers:
-                optimizer.lr = scheduled_rate(self.config, self.steps)
+            for optimizer, factor in self._rate_factors.items():
+                optimizer.lr = factor * scheduled_rate(self.config, self.steps)
         return ()
 
     def _took_weights(self, is_same_env: bool) -> None:

@@ -20,22 +20,25 @@ class PolicyAgent(NetworkAgent):
     config: Any
     network: PolicyNetwork
 
-    @property
-    def has_critic(self) -> bool:
-        return isinstance(self.config, CriticConfig) and getattr(self.config, "baseline", True)
+    model_attributes = ("critic",)
+    state_attributes = ("critic_optimizer",)
+
+    def build(self) -> None:
+        super().build()
+        self.critic: nn.Module | None = None
+        """From the policy's features if the torso is shared, and else from observations."""
+        self.critic_optimizer = None
+        if isinstance(self.config, CriticConfig) and getattr(self.config, "baseline", True):
+            is_shared, features = self.config.shared_torso, self.network.features
+            self.critic = self.builder.head(features, 1) if is_shared else self.builder.network(1)
+            self.critic_optimizer = self.make_optimizer(self.critic, self.config.critic_rate)
 
     def make_network(self) -> PolicyNetwork:
         torso, count = self.builder.torso(), self.actions.count
         head = self.builder.head(torso.features, count)
         for parameter in head.parameters():  # So that all actions start about equally likely.
             parameter.assign(parameter.detach() / 100)
-        network = PolicyNetwork(torso, head, self.actions.kind == "Box", count)
-        if self.has_critic:
-            is_shared = self.config.shared_torso
-            network.critic = (
-                self.builder.head(torso.features, 1) if is_shared else self.builder.network(1)
-            )
-        return network
+        return PolicyNetwork(torso, head, self.actions.kind == "Box", count)
 
     def act(self, observations: Any, rng: np.random.Generator, explore: bool) -> np.ndarray:
         outputs, log_deviations = self.outputs(observations), self.network.log_deviations
@@ -49,7 +52,14 @@ class PolicyAgent(NetworkAgent):
 
     def _values(self, observations: np.ndarray) -> np.ndarray:
         rows = self._padded_rows(len(observations))
-        return self.outputs(observations[rows], part="values")[: len(observations)]
+        return nn.to_numpy(self._criticize(observations[rows]))[: len(observations), 0]
+
+    @nn.capture
+    def _criticize(self, observations: nn.Array) -> nn.Tensor:
+        assert self.critic
+        with nn.no_grad(), self.network.evaluating(), self.critic.evaluating():
+            inputs = self.scaled(observations)
+            return self.critic(self.network.torso(inputs) if self.config.shared_torso else inputs)
 
     def _reinforce(
         self, steps: Step, advantages: np.ndarray, returns: np.ndarray, same_size: bool = False
@@ -72,9 +82,7 @@ class PolicyAgent(NetworkAgent):
     def _update(self, observations: nn.Array, actions: nn.Array, numbers: nn.Array) -> Metrics:
         advantages, returns, weights = (nn.Tensor.wrap(numbers[row]) for row in range(3))
         inputs, taken, network = self.scaled(observations), nn.Tensor.wrap(actions), self.network
-        outputs, values = (
-            network(inputs, part="both") if self.has_critic else (network(inputs), None)
-        )
+        outputs, features = network(inputs, with_features=True)
         if network.log_deviations is None:
             log_chances, entropies = categorical(outputs, taken)
         else:
@@ -86,8 +94,11 @@ class PolicyAgent(NetworkAgent):
         loss = metrics["policy_loss"]
         if self.config.entropy_bonus:
             loss = loss - self.config.entropy_bonus * metrics["entropy"]
-        if values is not None:
+        if self.critic:
+            values = self.critic(features if self.config.shared_torso else inputs).reshape(-1)
             metrics["value_loss"] = (weights * ops.square(values - returns)).sum()
             loss = loss + self.config.value_weight * metrics["value_loss"]
         self.optimizer.minimize(loss)
+        if self.critic_optimizer:
+            self.critic_optimizer.step()
         return metrics

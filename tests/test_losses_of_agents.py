@@ -196,6 +196,13 @@ def learn(agent, steps):
         return [each for step in zip(*steps, strict=True) for each in agent.learn_from(Step(*step))]
 
 
+def both_of(agent):
+    """The policy, with the critic as a part of it."""
+    both = nn.Module()
+    vars(both).update(vars(agent.network), critic=agent.critic)
+    return both
+
+
 def policy_of(weights, x):
     outputs = mlp(weights, t(x))
     if "log_deviations" not in weights:
@@ -226,9 +233,15 @@ def halved_rewards(rewards, values, next_values, terminated, truncated, gamma):
     ],
 )
 def test_actor_critics(env, kind, options):
-    fixed = {"entropy_bonus": 0.2, "value_weight": 0.7, "num_envs": 2, "standardize": False}
+    fixed = {
+        "critic_rate": 1,
+        "entropy_bonus": 0.2,
+        "value_weight": 0.7,
+        "num_envs": 2,
+        "standardize": False,
+    }
     agent = kind(env, **PLAIN | fixed | options)
-    length, weights = agent.config.n_step, shaken(agent.network, 0)
+    length, weights = agent.config.n_step, shaken(both_of(agent), 0)
     steps = experience(agent, [[0, 1], [0, 0], [0, 0]][:length], [[0, 0], [1, 0], [0, 0]][:length])
     (metrics,) = learn(agent, steps)
 
@@ -257,7 +270,7 @@ def test_actor_critics(env, kind, options):
     expected = [policy_loss.item(), value_loss.item(), entropy.item()]
     ours = [metrics[name].item() for name in ("policy_loss", "value_loss", "entropy")]
     assert ours == pytest.approx(expected, rel=1e-4)
-    assert_stepped(agent.network, weights, policy_loss + 0.7 * value_loss - 0.2 * entropy)
+    assert_stepped(both_of(agent), weights, policy_loss + 0.7 * value_loss - 0.2 * entropy)
 
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1"])
@@ -266,7 +279,9 @@ def test_reinforce(backend, env, baseline):
     """Three steps each, so a GPU pads the batch from six to eight."""
     options = {"num_envs": 2, "batch_episodes": 2, "standardize": False, "entropy_bonus": 0}
     agent = agents.Reinforce(env, **PLAIN, **options, baseline=baseline, precision="fp32")
-    weights = {name: t(value).requires_grad_() for name, value in agent.network.get_state().items()}
+    weights = {
+        name: t(value).requires_grad_() for name, value in both_of(agent).get_state().items()
+    }
     steps = experience(agent, [[0, 0], [0, 0], [1, 0]], [[0, 0], [0, 0], [0, 1]])
     learn(agent, steps)
 
@@ -278,7 +293,7 @@ def test_reinforce(backend, env, baseline):
     logs = policy_of(weights, steps.observations).log_prob(t(steps.actions))
     loss = -((returns - values.detach()) * logs).mean()
     loss += baseline * agent.config.value_weight * ((returns - values) ** 2).mean()
-    assert_stepped(agent.network, weights, loss)
+    assert_stepped(both_of(agent), weights, loss)
 
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1"])
@@ -290,7 +305,7 @@ def test_cross_entropy(env):
     learn(agent, steps)
     better = steps.rewards.sum(0).argmax()
     logs = policy_of(weights, steps.observations[:, better]).log_prob(t(steps.actions[:, better]))
-    assert_stepped(agent.network, weights, -logs.mean())
+    assert_stepped(both_of(agent), weights, -logs.mean())
 
 
 class Corridor(gymnasium.Env):
