@@ -5,6 +5,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from agents.errors import DivergedError
+
 
 class DiscreteActions:
     """An agent's action is an index from 0."""
@@ -17,6 +19,15 @@ class DiscreteActions:
 
     def random(self, rng: np.random.Generator, envs: int) -> np.ndarray:
         return rng.integers(self.count, size=envs)
+
+    def checked(self, actions: Any, envs: int) -> np.ndarray:
+        actions = np.asarray(actions)
+        is_whole = actions.shape == (envs,) and actions.dtype.kind in "iu"
+        if not (is_whole and min(values := actions.tolist()) >= 0 and max(values) < self.count):
+            raise ValueError(
+                f"act must return {envs} indices from 0 to {self.count - 1}, not {actions}."
+            )
+        return actions
 
     def to_space(self, actions: np.ndarray) -> np.ndarray:
         return actions + self.space.start
@@ -38,6 +49,14 @@ class BoxActions:
 
     def random(self, rng: np.random.Generator, envs: int) -> np.ndarray:
         return rng.uniform(-1, 1, (envs, self.count)).astype(np.float32)
+
+    def checked(self, actions: Any, envs: int) -> np.ndarray:
+        actions = np.asarray(actions, np.float32)
+        if actions.shape != (envs, self.count):
+            raise ValueError(f"act must return shape {envs, self.count}, not {actions.shape}.")
+        if np.isnan(actions).any():
+            raise DivergedError("the actions")
+        return actions
 
     def to_space(self, actions: np.ndarray) -> np.ndarray:
         space = self.space

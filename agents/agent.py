@@ -74,8 +74,9 @@ class Agent(abc.ABC):
     def __init__(
         self, env: EnvSource = "pong", *, transformers: Iterable[Transformer] = (), **given: Any
     ) -> None:
-        self.task, self.config, self.device = configuring.resolve(type(self), env, given)
-        self.interface = Interface(self.task, configuring.transformers(self.config, transformers))
+        own = list(transformers)
+        self.task, self.config, self.device = configuring.resolve(type(self), env, given, own)
+        self.interface = Interface(self.task, configuring.transformers(self.config, own))
         self.actions = self.interface.actions
         configuring.require_suitable(type(self), self.actions)
         self.rng = np.random.default_rng(self._seed_for(Stream.EXPLORATION))
@@ -167,6 +168,10 @@ class Agent(abc.ABC):
 
     def set_env(self, env: EnvSource) -> None:
         """From now on, learn and play in another environment with the same shapes and actions."""
+        if self._callbacks.by_name:
+            raise RuntimeError(
+                "learn is running. Call agent.stop(), and set_env when it has ended."
+            )
         task = Task(env, self.task.protocol)
         self.task.require_like(task)
         self.close()
@@ -219,14 +224,15 @@ class Agent(abc.ABC):
     # The training loop calls these three, in this order.
 
     def _act(self) -> np.ndarray:
-        return self.act(self._stacks.observations, self.rng, explore=True)
+        return self._actions_for(self._stacks.observations, self.rng, explore=True)
 
     def _improve(self) -> Iterable[Metrics]:
         """The updates that need not wait for the step that the envs are taking."""
         return ()
 
     def _observe(self, records: np.ndarray) -> Iterable[Metrics]:
-        return self.learn_from(self._stacks.see(records)) or ()
+        updates = self.learn_from(self._stacks.see(records)) or ()
+        return [updates] if isinstance(updates, dict) else updates  # Returned, not yielded.
 
     # And what surrounds it.
 
@@ -267,9 +273,12 @@ class Agent(abc.ABC):
     def _predict(self, observation: Any, rng: np.random.Generator, explore: bool) -> Any:
         inputs = self.interface.inputs(observation)
         with self._computing(seed=int(rng.integers(2**63)) if explore else self.config.seed):
-            return as_plain(
-                self.interface.env_actions(np.asarray(self.act(inputs, rng, explore)))[0]
-            )
+            return as_plain(self.interface.env_actions(self._actions_for(inputs, rng, explore))[0])
+
+    def _actions_for(
+        self, observations: Any, rng: np.random.Generator, explore: bool
+    ) -> np.ndarray:
+        return self.actions.checked(self.act(observations, rng, explore), len(observations))
 
     def _evaluate(self, episodes: int, seed: int, give_up: Callable[[], bool]) -> list[float]:
         if not episodes or give_up():
@@ -287,7 +296,7 @@ class Agent(abc.ABC):
             epsilon = getattr(self.config, "eval_epsilon", 0.0)
 
             def best() -> np.ndarray:
-                return self.act(stacks.observations, rng, explore=False)
+                return self._actions_for(stacks.observations, rng, explore=False)
 
             policy = evaluation.Policy(
                 lambda: epsilon_greedy(best, count, self.actions, epsilon, rng), stacks.see

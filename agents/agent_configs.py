@@ -64,10 +64,18 @@ class TabularConfig(EpsilonConfig, LearningConfig):
     replays: int = setting(0, "stored steps to learn again for each new one", least=0)
     buffer_size: int = setting(200_000, "steps that replay holds", least=1)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.learning_rate > 1:
+            raise ValueError(
+                f"a table's --learning-rate must be at most 1, not {self.learning_rate}."
+            )
+
     def idle(self) -> dict[str, str]:
         is_mean = self.step_size == "1/n"
         return (
             super().idle()
+            | {"normalize_observations": "an agent with a network"}
             | needing("--step-size constant", is_mean, "learning_rate", "lr_schedule")
             | needing("--replays", not self.replays, "buffer_size")
         )

@@ -13,12 +13,17 @@ from agents.training.run_folder import CONFIG_FILE, FORMAT_VERSION
 from envs import names
 
 MOST_BYTES = 256_000
+NOT_SETTINGS = ("model", "from_python", "versions")
+"""What a run's config.json holds besides."""
 
 
 class ConfigFile(NamedTuple):
     values: dict[str, Any]
     own_code: dict[str, str]
     """What a run's config.json says of the user's code. That is never run unless named again."""
+    from_python: list[str]
+    """The keywords that such a run was given, and that have no flag."""
+    is_of_a_run: bool
 
 
 class _TextLoader(yaml.SafeLoader):
@@ -45,28 +50,32 @@ def read(path: Path) -> ConfigFile:
     """Its settings, with their names in lower case and with underscores. A run's folder will do."""
     path = path / CONFIG_FILE if path.is_dir() else path
     found = _parse(path)
-    if not isinstance(found, dict):
+    if not (isinstance(found, dict) and found):
         raise ValueError(f"{path} holds no settings. Write a name and a value on each line.")
     try:
         values = _unique((_tidy(name), value) for name, value in found.items())
     except ValueError as error:
         raise ValueError(f"{path}: {error}.") from None
-    code = {}
-    if "format_version" in values:
+    code, from_python, is_of_a_run = {}, [], "format_version" in values
+    if is_of_a_run:
         if str(values.pop("format_version")) != str(FORMAT_VERSION):
             raise ValueError(
                 f"{path} is not of format version {FORMAT_VERSION}, the newest that this release "
                 "reads. Upgrade nnet-gpu."
             )
         code = own_code(values)
-        values = {name: values[name] for name in values if name not in (*code, "model", "versions")}
+        listed = values.get("from_python")
+        from_python = (
+            [name for name in listed if isinstance(name, str)] if isinstance(listed, list) else []
+        )
+        values = {name: values[name] for name in values if name not in (*code, *NOT_SETTINGS)}
     for name, value in values.items():
         if not all(map(_is_plain, value if isinstance(value, list) else [value])):
             raise ValueError(
                 f"{path}: {name} must be one value, or a list of them. Settings go at the top "
                 "level, in no section."
             )
-    return ConfigFile(values, code)
+    return ConfigFile(values, code, from_python, is_of_a_run)
 
 
 def own_code(config: dict[str, Any]) -> dict[str, str]:

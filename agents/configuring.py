@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from agents import machine, settings
 from agents.actions import Actions
-from agents.config import AgentConfig
+from agents.config import AgentConfig, NetworkConfig
 from agents.settings import flag
 from agents.transformers import NormalizeObservations, NormalizeRewards, Transformer
 from envs.protocol import AtariProtocol
@@ -20,9 +20,13 @@ if TYPE_CHECKING:
 
 
 def resolve(
-    kind: type[Agent], env: EnvSource, given: dict[str, Any]
+    kind: type[Agent], env: EnvSource, given: dict[str, Any], own: list[Transformer]
 ) -> tuple[Task, Any, device.Device]:
-    """What was given, over the defaults that suit the agent and the environment."""
+    """What was given, over the defaults that suit the agent and the environment.
+
+    `_stored` names the settings that came from a file, which the defaults of its day may have set.
+    """
+    stored = given.pop("_stored", ())
     if not hasattr(kind, "name"):
         raise TypeError(f'{kind.__name__} needs a name, as in name = "my-agent".')
     refuse_others_settings(kind, given)
@@ -34,8 +38,15 @@ def resolve(
         suitable["num_envs"] = len(task.copies)
     if given.get("epsilon_schedule") == "constant" and "epsilon_start" in given:
         suitable["epsilon_end"] = given["epsilon_start"]  # Either flag may name the constant.
+    is_normalized = (suitable | given).get("normalize_observations") or any(
+        isinstance(each, NormalizeObservations) for each in own
+    )
+    if is_normalized and issubclass(kind.config_type, NetworkConfig):
+        suitable["input_scaling"] = "none"
     config = kind.config_type(**suitable | given)
-    _refuse_idle_settings(config, suitable, task)
+    _refuse_idle_settings(
+        config, suitable | {name: given[name] for name in given if name in stored}, task
+    )
     config = dataclasses.replace(
         config,
         device=place.name,

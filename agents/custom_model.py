@@ -91,8 +91,15 @@ def explain(error: Exception) -> ValueError:
     return ValueError(f"{line and f'{line}: '}{kind}{error}")
 
 
+def is_named_function(code: Any) -> bool:
+    """A lambda's source is its whole line, which differs wherever it is written again."""
+    return inspect.isfunction(code) and code.__name__ != "<lambda>"
+
+
 def source_hash(*parts: Any) -> str:
     """Of the text of classes and functions; or "" if that cannot be found."""
+    if any(inspect.isfunction(part) and not is_named_function(part) for part in parts):
+        return ""
     try:
         sources = [inspect.getsource(getattr(part, "func", part)) for part in parts]
     except (OSError, TypeError):

@@ -30,9 +30,9 @@ class Discretizer:
         if not ranges and (bins or low or high):
             raise ValueError(f"--bins, --low and --high would do nothing for {space}.")
         settings = zip(
-            _one_each("--bins", bins, [DEFAULT_BINS] * len(ranges)),
-            _one_each("--low", low, [first for first, _ in ranges]),
-            _one_each("--high", high, [last for _, last in ranges]),
+            _one_each("--bins", bins, [count for _, _, count in ranges]),
+            _one_each("--low", low, [first for first, _, _ in ranges]),
+            _one_each("--high", high, [last for _, last, _ in ranges]),
             strict=True,
         )
         self.parts = [
@@ -65,15 +65,18 @@ class Discretizer:
 
 
 def _parts(space: gymnasium.Space) -> list[Any]:
-    """In the order that Gymnasium flattens them: a range, or the two bounds of a number."""
+    """In the order that Gymnasium flattens them: a range, or a number's two bounds and bins."""
     if isinstance(space, spaces.Discrete):
         return [range(space.start, space.start + space.n)]
     if isinstance(space, spaces.MultiDiscrete):
         return [range(a, a + n) for a, n in zip(space.start.flat, space.nvec.flat, strict=True)]
     if isinstance(space, spaces.MultiBinary):
-        return [(0.0, 1.0)] * math.prod(space.shape)
+        return [(0.0, 1.0, 2)] * math.prod(space.shape)
     if isinstance(space, spaces.Box):
-        return list(zip(space.low.ravel().tolist(), space.high.ravel().tolist(), strict=True))
+        return [
+            (float(a), float(b), DEFAULT_BINS)
+            for a, b in zip(space.low.flat, space.high.flat, strict=True)
+        ]
     if isinstance(space, spaces.Tuple | spaces.Dict):
         inner = space.values() if isinstance(space, spaces.Dict) else space
         return [part for each in inner for part in _parts(each)]

@@ -73,7 +73,7 @@ class DQN(EpsilonGreedy, ReplayAgent):
     # The algorithm.
 
     def next_value(self, next_observations: nn.Tensor) -> nn.Tensor:
-        """What each next observation is worth."""
+        """What each next observation is worth. A distribution does not come through here."""
         if not self.config.double:
             return self.target(next_observations).max(axis=-1)
         target_q = streams.fork(self.target, next_observations)

@@ -72,8 +72,11 @@ class Interface:
 
     def set_state(self, values: State) -> None:
         stored = [values[str(i)] for i in range(len(values))]
-        theirs = [each["class"] for each in stored]
-        if theirs != (ours := [type(each).__name__ for each in self.transformers]):
+        theirs, ours = (
+            [(each["class"], each.get("settings")) for each in described]
+            for described in (stored, self.get_state().values())
+        )
+        if theirs != ours:
             raise ValueError(f"the saved agent has the transformers {theirs}, not {ours}.")
         for each, its in zip(self.transformers, stored, strict=True):
             each.set_state(its["state"])

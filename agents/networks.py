@@ -53,7 +53,7 @@ def build(
     if plan.convolutions and len(shape) != 3:
         raise ValueError(
             f"a convolutional network needs images, but observations have shape {shape}. "
-            "Use --preset classic, or --network mlp."
+            "Use --network mlp, or for DQN --preset classic."
         )
     stack: list[nn.Module] = [CenterCrop(plan.crop)] if plan.crop else []
     for filters, size, stride in plan.convolutions:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import math
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -45,11 +46,12 @@ def play(
     games: list[History] = []
     with contextlib.closing(agent.task.make_for_whole_games(MOST_STEPS)) as env:
         while len(games) < episodes and steps > 0:
-            games.append(game := History([env.reset(seed=int(rng.integers(2**31)))[0]]))
+            first, _ = env.reset(seed=int(rng.integers(2**31)))
+            games.append(game := History([copy.deepcopy(first)]))
             while steps > 0 and not (game.terminated or game.truncated):
                 game.actions.append(agent._predict(game.observations[-1], rng, not deterministic))
                 observation, reward, terminated, truncated, _ = env.step(game.actions[-1])
-                game.observations.append(observation)
+                game.observations.append(copy.deepcopy(observation))  # An env may reuse it.
                 game.rewards.append(float(reward))
                 game.score += float(reward)
                 game.terminated, game.truncated, steps = (

@@ -135,7 +135,7 @@ def for_dqn(agent: str, task: Task, given: dict[str, Any], on_gpu: bool) -> dict
         values["total_timesteps"] = PONG_STEPS[name]
     if name == "nature" and agent == "ddqn":
         values["target_sync"] = 30_000  # van Hasselt et al., 2016.
-    if given.get("noisy") and not any(key.startswith("epsilon_") for key in given):
+    if given.get("noisy") and not given.keys() & {"epsilon_start", "epsilon_end", "epsilon_steps"}:
         values |= {"epsilon_start": 0.0, "epsilon_end": 0.0}
     if given.get("prioritized"):
         values["priority_steps"] = (

@@ -66,6 +66,7 @@ def load(
     stored = {name: value for name, value in config.items() if name not in MACHINE_SETTINGS}
     code: dict[str, Any] = {} if model is None else {"model": model}
     code |= {"transformers": transformers} if transformers else {}
+    code["_stored"] = stored.keys() - settings.keys()
     loaded = loaded_class(env or values["env"], **code | stored | settings)
     with state.reading(path):
         loaded.set_state(values)

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from typing import Any
 
 import gymnasium
@@ -84,11 +84,7 @@ class Task:
     def frames_of(self, observation: Any) -> np.ndarray:
         """An observation as its `stack` frames, oldest first."""
         space = self.observation_space
-        if isinstance(space, gymnasium.spaces.Box) and np.shape(observation) != space.shape:
-            raise ValueError(
-                f"an observation must have shape {space.shape}, not {np.shape(observation)}. "
-                "Pass one at a time, as envs.make gives them."
-            )
+        _require_in_shape(space, observation)
         if is_image(space) and np.asarray(observation).dtype.kind not in "iu":
             raise ValueError("an image must hold whole numbers from 0 to 255. Pass it unscaled.")
         frame = as_frame(space, observation)
@@ -101,7 +97,31 @@ class Task:
         if self.game:
             return AtariPool(self.game, self.protocol, count, seed, workers)
         makers = itertools.islice(itertools.cycle(self.copies or [self.make]), count)
-        return GymnasiumVector([_limited(make(), time_limit) for make in makers], seed)
+        made = [_limited(make(), time_limit) for make in makers]
+        if len({id(env.unwrapped) for env in made}) < count:
+            raise ValueError(
+                "the env's function returned the same environment twice. Make a new one inside "
+                "it: lambda: gym.make(...)."
+            )
+        return GymnasiumVector(made, seed)
+
+
+def _require_in_shape(space: gymnasium.Space, observation: Any) -> None:
+    """A Box's bounds are not held to, since many envs overstep their own."""
+    if isinstance(space, gymnasium.spaces.Box) and np.shape(observation) != space.shape:
+        raise ValueError(
+            f"an observation must have shape {space.shape}, not {np.shape(observation)}. "
+            "Pass one at a time, as envs.make gives them."
+        )
+    fits = True
+    if isinstance(space, gymnasium.spaces.Discrete):
+        fits = np.size(observation) == 1 and 0 <= observation - space.start < space.n
+    if isinstance(space, gymnasium.spaces.Tuple):
+        fits = isinstance(observation, Sized) and len(observation) == len(space)
+        for pair in zip(space, observation, strict=True) if fits else ():
+            _require_in_shape(*pair)
+    if not fits:
+        raise ValueError(f"{observation!r} is not in {space}. Pass one, as the env gives them.")
 
 
 def _makers_in(vector: Any) -> list[Callable[[], gymnasium.Env]]:

@@ -1,3 +1,4 @@
+import collections
 import re
 from pathlib import Path
 
@@ -75,6 +76,31 @@ def test_they_work_with_learn_alone():
         agent.learn(1, [callbacks.CSVLog("log")])
 
 
+class Collector(agents.Callback):
+    state_attributes = ("kept", "by_env")
+
+    def __init__(self):
+        self.by_env = collections.Counter()
+
+    def on_start(self, agent):
+        if not agent.steps:
+            self.kept = {"last": collections.deque(maxlen=2), "odd": [{1: (2, 3)}, {4}]}
+
+    def on_episode(self, agent, episode):
+        self.by_env[episode.env] += 1
+        self.kept["last"].append(np.array([episode.step]))
+
+
+def test_state_may_lie_in_any_container_and_be_made_at_the_start():
+    whole, first, second = Collector(), Collector(), Collector()
+    for total, callback, run in (120, whole, "whole"), (70, first, "run"):
+        agent = agents.DQN("CartPole-v1", total_timesteps=total)
+        agents.train(agent, run, callbacks=[callback], eval_episodes=0)
+    agents.resume("run", total_timesteps=120, callbacks=[second])
+    assert repr((second.kept, second.by_env)) == repr((whole.kept, whole.by_env))
+    assert whole.by_env[0] > first.by_env[0] > 1
+
+
 class HoldsASet(agents.Callback):
     state_attributes = ("seen",)
     seen = frozenset()
@@ -91,7 +117,7 @@ class HoldsASet(agents.Callback):
     ],
 )
 def test_a_mistake_is_explained_before_the_first_step(make, complaint):
-    agent = agents.DQN("CartPole-v1")
+    agent = agents.DQN("CartPole-v1", total_timesteps=10)
     with pytest.raises((ValueError, TypeError), match=complaint):
         agents.train(agent, "run", callbacks=[make()])
-    assert agent.steps == 0
+    assert agents.train(agent, "run", eval_episodes=0).steps == 10

@@ -277,6 +277,8 @@ def test_set_env_takes_effect_and_refuses_another_shape():
     assert agent.learn(9).recent_returns[-3:] == agent.evaluate(3) == [3, 3, 3]
     with pytest.raises(ValueError, match="Make a new agent"):
         agent.set_env("Acrobot-v1")
+    with pytest.raises(RuntimeError, match="learn is running"):
+        agent.learn(1, [At(30, lambda agent: agent.set_env("CartPole-v1"))])
 
 
 def test_epsilon_by_episodes():
@@ -377,10 +379,78 @@ def test_state_that_an_agent_forgot_to_list_is_named():
     class Forgetful(ExpectedSarsa):
         def build(self):
             super().build()
-            self.second = self.make_network()
+            self.second = [self.make_network()]
 
     with pytest.raises(ValueError, match="would lose Forgetful's second"):
         agents.train(Forgetful("CartPole-v1"), "run")
+
+
+class Says(agents.Random):
+    def act(self, observations, rng, explore):
+        return self.answer
+
+
+@pytest.mark.parametrize(
+    ("env", "answer", "complaint"),
+    [
+        ("CartPole-v1", [-1], "indices from 0 to 1"),
+        ("Pendulum-v1", [0.0], r"shape \(1, 1\)"),
+        ("Pendulum-v1", [[np.nan]], "the actions became NaN"),
+    ],
+)
+def test_an_action_that_cannot_be(env, answer, complaint):
+    agent = Says(env)
+    agent.answer = answer
+    for use in (agent.learn, agent.evaluate):
+        with pytest.raises((ValueError, agents.DivergedError), match=complaint):
+            use(1)
+
+
+def test_one_env_cannot_be_many_and_an_observation_must_be_of_its_space():
+    env = gymnasium.make("CartPole-v1")
+    with pytest.raises(ValueError, match="same environment twice"):
+        agents.A2C(lambda: env).learn(1)
+    for name, observation in ("FrozenLake-v1", -1), ("Blackjack-v1", (14, 10)):
+        with pytest.raises(ValueError, match="is not in"):
+            agents.QLearning(name).predict(observation)
+
+
+def test_what_is_normalised_is_not_scaled_again():
+    pixels = spaces.Box(0, 255, (8, 8), np.uint8)
+    agent = brief("a2c", "Discrete", pixels, normalize_observations=True)[0].learn(100)
+    assert agent.scaled(agent.interface.inputs(pixels.sample())).std().item() > 0.5
+
+
+def test_another_agent_gets_its_own_switches_from_a_runs_config_or_weights(capsys):
+    assert train("--agent ddqn --env CartPole-v1 -n 1 --eval-episodes 0 --run-dir run") == 0
+    assert train("--config run --agent rainbow --run-dir a") == 0
+    assert train("--config a --no-prioritized --run-dir b") == 0
+    assert train("--config run --agent dqn --run-dir c") == 0
+    a, b, c = (agents.load(run).config for run in "abc")
+    assert (a.noisy, a.prioritized, b.prioritized, c.double) == (True, True, False, False)
+    assert train("--init-from run --agent rainbow") == 2
+    assert "does not fit" in capsys.readouterr().err
+
+
+def test_a_saved_agent_outlives_a_change_of_defaults(monkeypatch):
+    agents.train(agents.MonteCarlo("Blackjack-v1", total_timesteps=10), "run", eval_episodes=0)
+    monkeypatch.setattr(agents.MonteCarlo, "defaults", classmethod(lambda *_: {}))
+    assert agents.load("run").steps == agents.resume("run").steps == 10
+
+
+def test_a_run_keeps_its_transformers_and_its_kind(capsys):
+    agent = agents.QLearning(
+        "Taxi-v4", transformers=[transformers.ScaleRewards(2)], total_timesteps=10
+    )
+    agents.train(agent, "run", eval_episodes=0)
+    with pytest.raises(ValueError, match="has the transformers"):
+        agents.resume("run", transformers=[transformers.ScaleRewards(-5)])
+    with pytest.raises(ValueError, match="contradicts the run"):
+        agents.resume("run", agent=agents.MonteCarlo)
+    assert train("--config run") == 2
+    assert "Python gave its transformers" in capsys.readouterr().err
+    assert train("--init-from run -n 10 --eval-episodes 0 --run-dir next") == 0
+    assert agents.load("next").interface.transformers == agent.interface.transformers
 
 
 def test_a_run_with_its_own_advantage_needs_it_again():

@@ -71,6 +71,7 @@ LAUGHS = "a: &a [x, x]\n" + "".join(
         ("c.yaml", "env: [pong, qbert]", "must be one value"),
         ("c.yaml", "env: !!python/object/apply:os.getcwd []", "not valid YAML"),
         ("c.yaml", "", "holds no settings"),
+        ("c.toml", "", "holds no settings"),
         ("c.yaml", "config: c.yaml", "cannot name another"),
         ("c.json", '{"format_version": 2}', "Upgrade"),
         ("c.json", '{"format_version": 1, "model": "net.py:build"}', "--model net.py:build"),

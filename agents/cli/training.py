@@ -12,6 +12,7 @@ from agents.cli.progress import ProgressReport, say
 from agents.cli.train import CONFIG_TYPES, RunConfig
 from agents.config import RunSettings
 from agents.errors import DivergedError
+from agents.interface import rebuild_transformers
 from agents.network_agent import NetworkAgent
 from agents.registry import AGENTS
 from agents.replay_agent import ReplayAgent
@@ -61,6 +62,11 @@ def _read_settings(typed: dict[str, Any]) -> list[dict[str, Any]]:
         return given
     path = Path(typed["config"]).expanduser()
     file = config_file.read(path)
+    if file.from_python:
+        raise ValueError(
+            f"{path} is of a run that Python gave its {' and '.join(file.from_python)}. No flag "
+            "can, so repeat it from Python."
+        )
     for name, text in file.own_code.items():
         if name not in given[0]:
             raise ValueError(
@@ -73,7 +79,22 @@ def _read_settings(typed: dict[str, Any]) -> list[dict[str, Any]]:
         stored = _read(file.values)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
+    if "agent" in stored[0] and "agent" in given[0]:
+        stored[2] = _for_another_agent(stored[2], stored[0]["agent"], given[0]["agent"])
+    if file.is_of_a_run:
+        stored[2]["_stored"] = stored[2].keys() - given[2].keys()
     return [of_file | of_flags for of_file, of_flags in zip(stored, given, strict=True)]
+
+
+def _for_another_agent(values: dict[str, Any], before: str, now: str) -> dict[str, Any]:
+    """Without what only the other takes, and without the switches that make each what it is."""
+    if before == now:
+        return values
+    own = settings.names(AGENTS[now].config_type) - {
+        *AGENTS[before].switches,
+        *AGENTS[now].switches,
+    }
+    return {name: value for name, value in values.items() if name in own}
 
 
 def _read(given: dict[str, Any]) -> list[dict[str, Any]]:
@@ -85,6 +106,7 @@ def _reopen(own: dict[str, Any], values: dict[str, Any]) -> Run:
     if own.get("check"):
         raise ValueError("--check trains nothing, so it cannot resume. Leave one of them out.")
     options = RunConfig(**own)
+    values.pop("_stored", None)
     given = ("agent", "env", "model", "run_dir", "init_from")
     values |= {name: own[name] for name in given if own.get(name)}
     return starting.reopen_run(
@@ -98,7 +120,11 @@ def _make_agent(own: dict[str, Any], values: dict[str, Any]) -> Agent:
         raise ValueError("--allow-other-env would do nothing here: it needs --init-from.")
     if options.init_from:
         options, inherited = _inherit(options, own)
-        values = inherited | values
+        values = (
+            inherited
+            | values
+            | {"_stored": {*values.get("_stored", ()), *inherited.keys() - values.keys()}}
+        )
     if options.model or options.check:
         values |= {"model": options.model or None, "check": False}
     agent = AGENTS[options.agent](options.env, **values)
@@ -121,9 +147,14 @@ def _inherit(options: RunConfig, own: dict[str, Any]) -> tuple[RunConfig, dict[s
     envs = [names.resolve(options.env), saved["env"]]
     is_game = all(env in names.games() for env in envs)
     kept = {*OF_THE_MODEL, *(OF_THE_GAME if is_game else ())}
-    kept &= settings.names(AGENTS[options.agent].config_type) & saved["config"].keys()
-    is_usable = envs[0] == envs[1] or options.allow_other_env
-    return options, {name: saved["config"][name] for name in kept if is_usable}
+    if envs[0] != envs[1] and not options.allow_other_env:
+        return options, {}  # Which `init_from` refuses.
+    shape = {name: value for name, value in saved["config"].items() if name in kept}
+    inherited = _for_another_agent(shape, saved["agent"], options.agent)
+    transformers = rebuild_transformers(saved.get("transformers", {}))
+    if transformers is None:
+        raise ValueError(f"{file} has a transformer of your own. Use agent.init_from in Python.")
+    return options, inherited | {"transformers": transformers}
 
 
 def _introduce(run: Run, chose_cpu: bool) -> None:

@@ -11,6 +11,7 @@ from nnet_gpu.stateful import get_attributes, set_attributes
 from nnet_gpu.variables import Variable
 
 KINDS = ("model_attributes", "state_attributes", "memory_attributes", "episode_attributes")
+PARTS_OF_OTHERS = ("_noisy",)
 
 
 def get(agent: Agent) -> State:
@@ -59,7 +60,10 @@ def require_finite_model(agent: Agent) -> None:
 def _require_all_listed(agent: Agent) -> None:
     listed = {id(getattr(agent, name, None)) for kind in KINDS for name in agent._listed(kind)}
     for name, part in vars(agent).items():
-        if isinstance(part, Module | optim.Optimizer | Variable) and id(part) not in listed:
+        is_container = isinstance(part, dict | list | tuple) and name not in PARTS_OF_OTHERS
+        inside = (part.values() if isinstance(part, dict) else part) if is_container else [part]
+        unlisted = (each for each in inside if not {id(part), id(each)} & listed)
+        if any(isinstance(each, Module | optim.Optimizer | Variable) for each in unlisted):
             raise ValueError(
                 f"a checkpoint would lose {type(agent).__name__}'s {name}. Name it in "
                 "state_attributes, or in model_attributes if playing needs it."

@@ -77,8 +77,12 @@ class Callbacks:
             if method := getattr(callback, hook, None):
                 method(*args)
 
-    def get_state(self) -> State:
-        states = {name: callback.get_state() for name, callback in self.by_name.items()}
+    def get_state(self, have_started: bool = True) -> State:
+        states = {}
+        for name, callback in self.by_name.items():
+            # One that makes its state in on_start has none before that.
+            with contextlib.nullcontext() if have_started else contextlib.suppress(AttributeError):
+                states[name] = callback.get_state()
         return {name: values for name, values in states.items() if values}
 
     def set_state(self, values: State) -> None:

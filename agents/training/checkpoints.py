@@ -76,6 +76,11 @@ class Checkpoints:
             "a copy, or start a new run from this one's model with --init-from."
         )
 
+    def clear(self) -> None:
+        self._good = {}
+        if self.folder.exists():
+            self._prune()
+
     def _read(self, path: Path) -> tuple[State, list[StoredRing]]:
         rings = []
 

@@ -53,7 +53,7 @@ def _count_updates(agent: Agent, updates: Iterable[Metrics], callbacks: Callback
 
 def _require_finite(metrics: Metrics) -> None:
     for name, value in metrics.items():
-        if name.endswith("loss") and not math.isfinite(value.item()):
+        if name.endswith("loss") and not math.isfinite(value):
             raise DivergedError("the loss")
 
 

@@ -5,9 +5,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from agents import config_file
+from agents import config_file, configuring
 from agents.agent import Agent
-from agents.custom_model import source_hash
+from agents.custom_model import is_named_function, source_hash
 from agents.interface import is_built_in
 from agents.registry import AGENTS
 from agents.settings import flag
@@ -22,12 +22,22 @@ def hashes(agent: Agent) -> dict[str, str]:
     if model := agent.custom_model:
         found["model"] = f"{model.function} {model.sha256}" if model.sha256 else ""
     if names.is_code(agent.task.name):
-        found["env"] = source_hash(agent.task.env_class)
+        found["env"] = source_hash(
+            agent.task.env_class, *filter(is_named_function, [agent.task.make])
+        )
     if type(agent) not in AGENTS.values():
         found["agent"] = source_hash(type(agent))
     if own := [type(each) for each in agent.interface.transformers if not is_built_in(each)]:
         found["transformers"] = source_hash(*own)
     return found
+
+
+def from_python(agent: Agent) -> dict[str, list[str]]:
+    """For config.json: what the agent was given that no flag can give."""
+    keywords = hashes(agent).keys() - {"env", "model"}
+    if agent.interface.transformers != configuring.transformers(agent.config, []):
+        keywords.add("transformers")
+    return {"from_python": sorted(keywords)} if keywords else {}
 
 
 def take(

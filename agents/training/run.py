@@ -68,15 +68,19 @@ class Run(Callback):
 
     def train(self) -> None:
         """Up to the agent's `total_timesteps`. A signal that stops it raises `Stopped`."""
+        is_new, first_step = self.saved_step is None, self.agent.steps
         try:
             with self.signals.held():
-                if self.saved_step is None:
+                if is_new:
                     self._save_checkpoint()
                     self.agent.save(self.folder.path / MODEL_FILE)
                 self.folder.write_json(run_folder.CONFIG_FILE, self.config())
                 self.agent._learn_until(self.agent.config.total_timesteps, self.callbacks)
         except Exception as error:
-            if not isinstance(error, DivergedError):
+            if is_new and self.agent.steps == first_step:
+                self.folder.discard()
+                self.saved_step = None
+            elif not isinstance(error, DivergedError):
                 self._rescue_model()
             raise
         finally:
@@ -91,6 +95,7 @@ class Run(Callback):
             {"agent": agent.name, "env": agent.task.name}
             | dataclasses.asdict(agent.config)
             | {"model": agent.custom_model and agent.custom_model.describe()}
+            | own_code.from_python(agent)
             | agent._origin
             | dataclasses.asdict(self.settings)
             | {"versions": versions.versions(agent)}
@@ -160,7 +165,7 @@ class Run(Callback):
             "config": self.config(),
             "own_code": own_code.hashes(agent),
             "fingerprint": versions.fingerprint(agent),
-            "callbacks": self.callbacks.get_state(),
+            "callbacks": self.callbacks.get_state(have_started=self.saved_step is not None),
             "agent": agent_state.get(agent),
         }
         with agent._computing():

@@ -79,6 +79,13 @@ class RunFolder:
     def release(self) -> None:
         self._lock.release()
 
+    def discard(self) -> None:
+        """For a run that failed before its first step, so that the mended one can have its name."""
+        with contextlib.suppress(OSError):
+            self.checkpoints.clear()
+            for name in (MODEL_FILE, CONFIG_FILE, EPISODES_FILE):
+                (self.path / name).unlink(missing_ok=True)
+
     def write_json(self, name: str, values: dict[str, Any]) -> None:
         text = json.dumps({"format_version": FORMAT_VERSION} | values, indent=2)
         write_whole(self.path / name, f"{text}\n".encode())

@@ -89,11 +89,13 @@ def reopen_run(
             hashes = {**checkpoint["own_code"]}
             code = own_code.take(given, folder.path, stored, hashes)
             agent_class = code.pop("agent", None) or registry.agent_class(stored["agent"], file)
+            if agent_class.name != stored["agent"]:
+                raise _contradiction("", "agent", agent_class.name, stored["agent"])
             values, run_values = _settings(folder, agent_class, stored, given)
             if "transformers" not in code:
                 saved = checkpoint["agent"]["model"]["transformers"]
                 code["transformers"] = rebuild_transformers(saved)
-        agent = agent_class(given.get("env") or stored["env"], **code | values)
+        agent = agent_class(given.get("env") or stored["env"], **code | values, _stored=values)
         if agent.config.total_timesteps <= steps - agent.config.num_envs:
             raise ValueError(
                 f"the run is at step {steps:,} already. -n is the new total: raise it."
@@ -128,7 +130,7 @@ def _settings(
         refuse_others_settings(agent_class, rest)
         return settings.read_each([agent_class.config_type, RunSettings], rest)
 
-    own = {name: value for name, value in stored.items() if name not in ("model", "versions")}
+    own = {name: value for name, value in stored.items() if name not in config_file.NOT_SETTINGS}
     values, run_values = parse(own, "")
     values = registry.stored_defaults(agent_class) | values
     for source, changes in ((f"in {CONFIG_FILE}, ", _edited(folder)), ("", given)):
