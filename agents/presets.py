@@ -99,6 +99,9 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
 }
 
+CLASSIC_C51 = {"total_timesteps": 20_000, "num_envs": 4, "learning_rate": 2e-3, "target_sync": 100}
+"""A cross-entropy's gradient is small and bounded, so it can take a quicker pace."""
+
 PONG_STEPS = {"fast": 1_000_000, "laptop": 300_000}
 """Pong is learned far sooner than other games."""
 
@@ -143,4 +146,6 @@ def for_dqn(agent: str, task: Task, given: dict[str, Any], on_gpu: bool) -> dict
         )
     if given.get("distributional") and not task.game:  # Rewards of ±1 at every step sum to ±100.
         values |= {"v_min": -100.0, "v_max": 100.0}
+    if given.get("distributional") and name == "classic":
+        values |= CLASSIC_C51
     return values

@@ -151,7 +151,10 @@ class MonteCarlo(QLearning):
         is_mean = not given.keys() & {"learning_rate", "lr_schedule"}
         return super().defaults(task, given, on_gpu) | {
             "step_size": "1/n" if is_mean else "constant",
-            "epsilon_steps": 300_000,
+            "total_timesteps": 200_000,
+            # A mean never forgets, so the returns of the first, random play must be few.
+            "epsilon_steps": 10_000,
+            "epsilon_end": 0.3,
         }
 
     def begin_episodes(self) -> None:
