@@ -108,17 +108,13 @@ class ActorCritic(A2C):
         # One step says little, and all of it through the critic. Left to itself the policy becomes
         # certain before the critic is right, so it is kept undecided, and then slowed down.
         steadying = {"lr_schedule": "linear", "lr_steps": 400_000, "lr_final": 0.02}
-        return (
-            suitable
-            | ({} if "lr_schedule" in given else steadying)
-            | {
-                "num_envs": 64,
-                "total_timesteps": 400_000,
-                "learning_rate": 1e-3,
-                "critic_rate": 3.0,
-                "gae_lambda": 1.0,
-                "entropy_bonus": 0.3,
-                "standardize": True,
-                "normalize_observations": True,
-            }
-        )
+        suitable |= {} if "lr_schedule" in given else steadying
+        return suitable | {
+            "total_timesteps": 400_000,
+            "num_envs": 64,
+            "learning_rate": 1e-3,
+            "critic_rate": 3.0,
+            "entropy_bonus": 0.3,
+            "standardize": True,
+            "normalize_observations": True,
+        }

@@ -29,7 +29,8 @@ BRIEF = {
     **dict.fromkeys(("ddpg", "td3"), REPLAY | {"head_width": 8}),
     **dict.fromkeys(TABULAR, {"replays": 1, "buffer_size": 20, "epsilon_steps": 50}),  # noqa: RUF024
     **dict.fromkeys(("cross-entropy", "reinforce"), {"batch_episodes": 3, "hidden": [8]}),  # noqa: RUF024
-    **dict.fromkeys(("actor-critic", "a2c"), {"hidden": [8]}),  # noqa: RUF024
+    "actor-critic": {"hidden": [8]},
+    "a2c": {"hidden": [8], "n_step": 5},
     "random": {},
 }
 PAIRS = [(name, kind) for name, agent in AGENTS.items() for kind in agent.action_kinds]
@@ -458,7 +459,9 @@ def test_a_run_with_its_own_advantage_needs_it_again():
         return rewards
 
     agents.train(
-        agents.A2C("CartPole-v1", advantage=advantage, total_timesteps=80), "run", eval_episodes=0
+        agents.A2C("CartPole-v1", advantage=advantage, n_step=5, total_timesteps=80),
+        "run",
+        eval_episodes=0,
     )
     with pytest.raises(ValueError, match="advantage function"):
         agents.resume("run")

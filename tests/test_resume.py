@@ -387,3 +387,13 @@ def test_a_run_of_format_version_2_still_resumes():
         assert np.median(nn.to_numpy(agent.replay.sample().observations)) == 0  # Mostly black.
     assert train("--resume run -n 200 --model", TINY_TORSO) == 0
     assert (summary("run")["updates"], len(outcome(Path("run"))[1])) == (45, 5)
+
+
+@pytest.mark.filterwarnings("ignore::agents.RunWarning")
+@pytest.mark.parametrize("name", ["rainbow", "td3", "reinforce", "monte-carlo"])
+def test_the_other_agents_runs_of_format_version_2_still_resume(name):
+    shutil.copytree(STORED / f"{name}-run-v2", "run")
+    stored, agent = summary("run"), agents.resume("run")
+    assert (agent.name, agent.steps, agent.updates) == (name, 60, stored["updates"])
+    assert np.mean(agents.load("run").evaluate(1)) == pytest.approx(stored["eval_return"], rel=0.01)
+    assert agent.learn(200).updates > stored["updates"] > 0
