@@ -34,7 +34,7 @@ def gpu_jobs() -> list[Job]:
     return [
         Job("pytest -m gpu -q -n auto --maxprocesses 8", 180),
         Job(f"{update} --batch 32 256 --peers eager graph jax", 60),
-        Job(f"{update} --peers compiled", 70),
+        Job(f"{update} --batch 32 256 --peers compiled", 100),
         Job(f"{update} --precision bf16 --peers graph jax", 40),
         Job(f"{update} --network impala --peers graph", 40),
         Job(f"{update} --network custom --peers graph", 30),

@@ -221,6 +221,14 @@ def test_a_custom_op_is_named_and_custom_code_is_asked_for(tmp_path, capsys):
     assert not list(tmp_path.glob("*.onnx"))
 
 
+def test_a_file_that_was_not_named_is_replaced_only_if_it_is_ours(tmp_path):
+    agents.DQN("CartPole-v1").save(tmp_path / "a.safetensors")
+    assert [main(["export", str(tmp_path / "a.safetensors")]) for _ in range(2)] == [0, 0]
+    (tmp_path / "a.onnx").write_text("mine")
+    assert main(["export", str(tmp_path / "a.safetensors")]) == 2
+    assert (tmp_path / "a.onnx").read_text() == "mine"
+
+
 def test_without_onnx_the_error_gives_the_command(tmp_path, capsys, monkeypatch):
     agents.DQN("CartPole-v1").save(tmp_path / "model.safetensors")
     monkeypatch.setitem(sys.modules, "onnx", None)

@@ -13,6 +13,7 @@ from stable_baselines3.common.monitor import Monitor
 
 from agents.cli import main
 from agents.report import curves, reference, runs, scores, statistics, style
+from nnet_gpu import state
 
 DOPAMINE_RULES = {"sticky_actions": 0.25, "noop_max": 0, "fire": False, "crop": [0, 0, 0, 0]}
 
@@ -252,3 +253,46 @@ def test_bad_input_gets_one_clear_line(words, complaint, capsys):
     error = capsys.readouterr().err
     assert complaint in error
     assert error.count("\n") == 1
+
+
+def test_each_run_is_found_once_through_links_and_beneath_stray_files():
+    for name in ("study/s0", "elsewhere"):
+        write_run(name, [1, 2])
+    Path("study/s1").symlink_to(Path("elsewhere").resolve())
+    Path("study/s0/loop").symlink_to(Path("study").resolve())
+    Path("study/monitor.csv").write_text("r,l,t\n1,2,3\n")
+    found = runs.find(["study", "study/s0/episodes.csv"])
+    assert [run.path.name for run in found] == ["study", "s0", "s1"]
+
+
+def test_a_run_that_cannot_be_read_is_left_out_of_several(capsys):
+    write_run("study/good", [1, 2])
+    write_run("study/bad", [1, "nan"])
+    assert main(["plot", "study"]) == 0
+    assert "warning: a run is left out: study/bad" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'step,"note, mine",return,length,seconds\n100,,-20,840,3.2\n',
+        "step,env,return,length,seconds\n100,0,-20,840,3.2\n200,0,1,1,",
+    ],
+)
+def test_a_comma_in_a_header_or_at_a_half_written_rows_end(text):
+    Path("log.csv").write_text(text)
+    (run,) = runs.find(["log.csv"])
+    assert (run.returns.tolist(), run.seconds.tolist()) == ([-20], [3.2])
+
+
+def test_the_best_model_has_its_own_score():
+    write_run("run", [1, 2], eval_return=-5)
+    best = {"agent": "dqn", "env": "pong", "config": {}, "custom_model": None}
+    state.save("run/best.safetensors", best | {"steps": 100, "eval_return": 7}, "agent")
+    assert runs.find(["run/best.safetensors"])[0].summary == {"steps": 100, "eval_return": 7}
+
+
+def test_settings_that_differ_between_games_are_named():
+    write_run("study/a", [1, 2], env="pong", sticky_actions=0)
+    write_run("study/b", [1, 2], env="breakout", sticky_actions=0.25)
+    assert "differ in sticky_actions." in scores.compare(runs.find(["study"])).method

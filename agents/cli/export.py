@@ -33,5 +33,8 @@ def export(given: dict[str, Any]) -> None:
     path = Path(given["path"]).expanduser()
     agent = saved.load(path, saved.take(saved.Loading, given))
     beside = path / "model.onnx" if path.is_dir() else path.with_suffix(".onnx")
-    out = saved.out_file(saved.take(ExportConfig, given).out, str(beside), ["onnx"])
+    named = saved.take(ExportConfig, given).out
+    out = saved.out_file(named, str(beside), ["onnx"])
+    if not named and out.exists() and b"nnet-gpu" not in out.read_bytes():
+        raise ValueError(f"{out} exists, and is not our export. Name a file with --out.")
     print(f"wrote {out}: {to_onnx.signature(to_onnx.export(agent, out))}")

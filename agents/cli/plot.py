@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from agents.cli import saved
 from agents.cli.flags import Parser
+from agents.errors import DivergedError
 from agents.settings import setting
 
 if TYPE_CHECKING:
@@ -104,7 +105,7 @@ def _values(found: list["Run"], seed: int, loading: saved.Loading) -> "Figure":
     for run in found:
         try:
             traces[run] = values.measure(load_run(run, loading), seed)
-        except ValueError as error:
+        except (ValueError, DivergedError) as error:
             reasons[run] = error
     if not traces:
         raise reasons[found[0]]

@@ -5,6 +5,7 @@ import dataclasses
 import json
 import os
 import re
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +15,7 @@ import numpy as np
 
 from agents import model_file
 from agents.config import RunSettings
+from agents.errors import RunWarning
 from agents.model_file import MODEL_FILE
 from agents.report import tables
 from agents.report.reference import describe
@@ -56,7 +58,11 @@ class Run:
     @property
     def model(self) -> Path:
         """What to load: the file that was named, or else the folder."""
-        return self.named_model or (self.path if self.path.is_dir() else self.path.parent)
+        if not (self.named_model or self.path.is_dir()):
+            raise ValueError(
+                f"{self.path} is a log, with no model. Name a run folder or a model file."
+            )
+        return self.named_model or self.path
 
     @property
     def game(self) -> str | None:
@@ -100,17 +106,28 @@ def find(
     paths = list(paths)
     if labels and len(labels) != len(paths):
         raise ValueError(f"give a --label for each of the {len(paths)} paths, not {len(labels)}.")
-    found: dict[Path, Run] = {}
+    places: dict[Path, tuple[Path, str]] = {}
     for given, label in zip(paths, labels or [""] * len(paths), strict=True):
         for path in _places(Path(given).expanduser()):
-            if path.resolve() not in found:
-                run = found[path.resolve()] = read(path, env, timed)
-                run.label = label
+            places.setdefault(path.resolve(), (path, label))
+    found: dict[Path, Run] = {}
+    faults = []
+    for path, label in places.values():
+        try:
+            run = dataclasses.replace(read(path, env, timed), label=label)
+        except ValueError as error:
+            faults.append(error)
+        else:  # A run may be named twice, by its folder and by a file in it.
+            found.setdefault(run.path.resolve(), run)
+    if not found:
+        raise faults[0]
+    for fault in faults:
+        warnings.warn(f"a run is left out: {fault}", RunWarning, stacklevel=1)
     runs = list(found.values())
     _label_by_settings([run for run in runs if not run.label and "agent" in run.config])
     _label_by_path([run for run in runs if not run.label])
-    for run in runs:  # A path need not be Unicode, and a figure's text must be.
-        run.label = run.label.encode(errors="replace").decode()
+    for run in runs:  # A path need not be Unicode, nor printable, and a figure's text must be.
+        run.label = re.sub(r"[\0-\x08\x0b-\x1f]", "?", run.label.encode(errors="replace").decode())
     return runs
 
 
@@ -154,12 +171,15 @@ def _places(path: Path) -> list[Path]:
         raise ValueError(f"there is no {path}. Name a run folder, or a CSV file of episodes.")
     if path.is_file():
         return [path]
-    places = []
-    for folder, inside, _ in os.walk(path):
+    places, seen = [], set()
+    for name, inside, _ in os.walk(path, followlinks=True):
+        folder = Path(name)
         inside.sort()
-        if _is_run(Path(folder)):
-            places.append(Path(folder))
+        if folder.resolve() in seen:
             inside.clear()
+        elif _is_run(folder):
+            places.append(folder)
+        seen.add(folder.resolve())
     if not places:
         raise ValueError(
             f"there is no run in {path}: no episodes.csv and no monitor.csv. "
@@ -198,7 +218,11 @@ def _read_json(path: Path) -> dict[str, Any]:
 def _from_model(path: Path) -> Run:
     """With the curve of the run that saved it, if it still lies there."""
     if path.name in (MODEL_FILE, BEST_FILE) and (path.parent / CONFIG_FILE).is_file():
-        return dataclasses.replace(read(path.parent), named_model=path)
+        run = dataclasses.replace(read(path.parent), named_model=path)
+        if path.name == BEST_FILE:  # The folder's summary is of the last model.
+            _, best = model_file.read(path)
+            run.summary = {name: best.get(name) for name in ("steps", "eval_return")}
+        return run
     (_, values), nothing = model_file.read(path), np.empty(0)
     config = {"agent": values["agent"], "env": values["env"]} | values["config"]
     config["model"] = values["custom_model"]
@@ -215,7 +239,8 @@ def _from_monitors(path: Path, logs: list[tables.Table], env: str | None) -> Run
     starts = [re.search(r"t_start\W+(\d+(\.\d+)?)", log.above) for log in logs]
     began = np.array([float(start[1]) if start else 0 for start in starts])
     returns, lengths = (np.concatenate([log.columns[name] for log in logs]) for name in "rl")
-    if "noframeskip" in env_id.lower():  # The monitor lies under the wrapper that skips frames.
+    # A monitor that knows such an id lies under the wrapper that skips frames.
+    if named and "noframeskip" in env_id.lower():
         lengths = lengths / FRAME_SKIP
     seconds, order = None, np.arange(len(returns))
     if all("t" in log.columns for log in logs):
@@ -236,24 +261,23 @@ def _resolved(env: str | None) -> str | None:
 
 def _label_by_settings(runs: list[Run]) -> None:
     """The agent, and then only what tells a run from the others."""
-
-    def varying(runs: list[Run], keys: Iterable[str]) -> list[str]:
-        return [key for key in keys if len({_setting(run, key) for run in runs}) > 1]
-
     presets_vary = any(varying(alike, ["preset"]) for alike in grouped(runs, "env").values())
     for run in runs:
         run.label = str(run.config["agent"])
         run.label += f", {_setting(run, 'preset')}" if presets_vary else ""
     for alike in grouped(runs, "label").values():
         # Settings that go with the env, as a preset's may, do not split a recipe across games.
-        keys = dict.fromkeys(
-            key
-            for of_env in grouped(alike, "env").values()
-            for key in varying(of_env, dict.fromkeys(k for run in of_env for k in run.config))
-            if key not in NOT_OF_THE_RECIPE
-        )
+        of_envs = grouped(alike, "env").values()
+        keys = dict.fromkeys(key for of_env in of_envs for key in varying(of_env))
         for run in alike:
             run.label += "".join(f", {key} {_setting(run, key)}" for key in keys)
+
+
+def varying(runs: Sequence[Run], keys: Iterable[str] | None = None) -> list[str]:
+    """The settings that differ among these runs; by default, of all that make a recipe."""
+    if keys is None:
+        keys = dict.fromkeys(k for run in runs for k in run.config if k not in NOT_OF_THE_RECIPE)
+    return [key for key in keys if len({_setting(run, key) for run in runs}) > 1]
 
 
 def _setting(run: Run, key: str) -> str:

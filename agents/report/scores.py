@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from agents.report import reference, statistics, style
-from agents.report.runs import Run, grouped
+from agents.report.runs import Run, grouped, varying
 from agents.report.statistics import Estimate, Sample
 
 THRESHOLDS = 120
@@ -84,6 +84,9 @@ def compare(runs: Sequence[Run]) -> Comparison:
     if min(lengths) < 0.9 * max(lengths):
         ends = (style.with_suffix(float(f"{end(lengths):.3g}")) for end in (min, max))
         method += " The runs differ in length, from {} to {} steps.".format(*ends)
+    for label, alike in grouped(scored, "label").items():
+        if keys := varying([run for run in alike if "agent" in run.config]):
+            method += f" The runs of {label} differ in {', '.join(keys)}."
     left_out = [game for game in games if game not in shared]
     left_out += [label for label in grouped(scored, "label") if label not in samples]
     if left_out:

@@ -57,7 +57,11 @@ def _find_header(
 ) -> tuple[int, str, dict[str, int]]:
     for number, line in enumerate(lines):
         for delimiter in DELIMITERS:
-            names = [name.strip(" \t\xa0\"'").lower() for name in line.split(delimiter)]
+            is_one_cell = re.fullmatch(r'"[^"]*"', line)
+            cells = next(
+                csv.reader([line.strip('"') if is_one_cell else line], delimiter=delimiter), []
+            )
+            names = [name.strip(" \t\xa0\"'").lower() for name in cells]
             for layout in layouts:
                 if set(layout[:2]) <= set(names):
                     if twice := [name for name in layout if names.count(name) > 1]:
@@ -98,7 +102,7 @@ def _read_formatted(
     header, *rows = lines
     if re.fullmatch(r'"[^"]*"', header):  # A spreadsheet took each line for one cell.
         rows = [row.strip('"') for row in rows]
-    if rows and rows[-1].count(delimiter) < header.count(delimiter):
+    if rows and rows[-1].rstrip(delimiter).count(delimiter) < max(places.values()):  # Half written.
         rows.pop()
     cells = []
     reader = csv.reader(rows, delimiter=delimiter, skipinitialspace=delimiter != "\t")
