@@ -39,7 +39,7 @@ def use_every_kernel():
         "pong", num_envs=2, buffer_size=64, learning_starts=12, workers=1
     ) as agent:
         agent.learn(16).predict(np.zeros((84, 84, 4), np.uint8))
-    agents.Rainbow("CartPole-v1", learning_starts=8, hidden=[4]).learn(10)
+    agents.Rainbow("CartPole-v1", learning_starts=8, num_envs=1, hidden=[4]).learn(10)
     Squareplus()(nn.Tensor([1.0]))
     with nn.precision("bf16"):
         x = nn.Tensor(np.ones((2, 800), np.float32), requires_grad=True)
