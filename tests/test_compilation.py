@@ -8,9 +8,11 @@ import pytest
 
 import agents
 import nnet_gpu as nn
+from agents import noise
 from examples.op_with_kernel import Squareplus
-from nnet_gpu import layers, losses, ops, optim
+from nnet_gpu import layers, losses, ops, optim, random
 from nnet_gpu.fitting import OPTIMIZERS
+from replay.sum_tree import SumTree
 from tests.conftest import running_on
 from tests.simulated_cupy import kernels
 
@@ -39,7 +41,9 @@ def use_every_kernel():
         "pong", num_envs=2, buffer_size=64, learning_starts=12, workers=1
     ) as agent:
         agent.learn(16).predict(np.zeros((84, 84, 4), np.uint8))
-    agents.Rainbow("CartPole-v1", learning_starts=8, num_envs=1, hidden=[4]).learn(10)
+    tree, bits = SumTree(100), random.Generator(0).bits(4)
+    tree.set(*tree.draw(bits))
+    noise.Perturb(noise.factors(bits), None)(ops.ones(4), ops.ones(4))
     Squareplus()(nn.Tensor([1.0]))
     with nn.precision("bf16"):
         x = nn.Tensor(np.ones((2, 800), np.float32), requires_grad=True)
