@@ -3,8 +3,8 @@
     python -m benchmarks.checkpoint stop --steps 1M     SIGTERM with that many steps, all unsaved
     python -m benchmarks.checkpoint memory --steps 20k  memory over 11 times a buffer of that size
 
-`stop` plays at random, so that the buffer fills at the emulator's speed. Its peer is a plain write
-of the same frames, uncompressed.
+`stop` plays at random and skips no frames, so that the buffer fills quickly. Its peer is a plain
+write of the same frames, uncompressed.
 """
 
 import argparse
@@ -70,7 +70,7 @@ def stop(folder: Path, steps: int) -> None:
         signal.raise_signal(signal.SIGTERM)
 
     sizes = {"buffer_size": steps, "learning_starts": steps, "total_timesteps": 2 * steps}
-    with agents.DoubleDQN("pong", preset="fast", num_envs=16, **sizes) as agent:
+    with agents.DoubleDQN("pong", preset="fast", num_envs=16, frame_skip=1, **sizes) as agent:
         try:
             agents.train(agent, folder, callbacks=[Every(steps, terminate)], save_freq=10 * steps)
         except KeyboardInterrupt:
