@@ -46,8 +46,6 @@ def test_a_pages_code_runs_and_its_links_lead_somewhere(page, tmp_path, monkeypa
 
 
 def test_every_flag_is_in_the_manual():
-    manual = "".join(
-        (ROOT / "docs" / page).read_text("utf-8") for page in ("training.md", "agents.md")
-    )
+    manual = "".join(page.read_text("utf-8") for page in PAGES)
     flags = {flag(f.name) for config in CONFIGS for f in dataclasses.fields(config)}
     assert flags - set(re.findall(r"--[a-z-]+", manual)) == set()
