@@ -26,11 +26,12 @@ def compile_for(architecture, code):
     _, program = nvrtc.nvrtcCreateProgram(code.encode(), b"kernel.cu", 0, [], [])
     options = [f"--gpu-architecture={architecture}".encode(), b"--std=c++17", b"-ftz=true"]
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
-    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+    # NVRTC writes into these. As bytes, an empty log would be the b" " that all of Python shares.
+    log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
     nvrtc.nvrtcGetProgramLog(program, log)
     assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
     assert nvrtc.nvrtcGetCUBINSize(program)[1] > 0
-    ptx = b" " * nvrtc.nvrtcGetPTXSize(program)[1]
+    ptx = bytearray(nvrtc.nvrtcGetPTXSize(program)[1])
     nvrtc.nvrtcGetPTX(program, ptx)
     nvrtc.nvrtcDestroyProgram(program)
     return ptx.decode()
@@ -88,6 +89,7 @@ def test_every_kernel_compiles(architecture, card, monkeypatch):
     assert set().union(*launched.values()) == written
 
     ptx = "".join(compile_for(architecture, code) for code in launched)
+    assert list(b" ") == [32], "NVRTC has written into a constant"
     assert all(f".entry {name}(" in ptx for name in written)
     assert ("mma.sync" in ptx) == ("cp.async" in ptx) == (architecture != "sm_75")
     assert ("f32.bf16.bf16.f32" in ptx) == (architecture != "sm_75")
