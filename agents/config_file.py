@@ -46,8 +46,11 @@ PARSERS: dict[str, Callable[[bytes], Any]] = {
 }
 
 
-def read(path: Path) -> ConfigFile:
-    """Its settings, with their names in lower case and with underscores. A run's folder will do."""
+def read(path: Path, depth: int = 1) -> ConfigFile:
+    """Its settings, with their names in lower case and with underscores. A run's folder will do.
+
+    Lists may nest `depth` deep.
+    """
     path = path / CONFIG_FILE if path.is_dir() else path
     found = _parse(path)
     if not (isinstance(found, dict) and found):
@@ -70,7 +73,7 @@ def read(path: Path) -> ConfigFile:
         )
         values = {name: values[name] for name in values if name not in (*code, *NOT_SETTINGS)}
     for name, value in values.items():
-        if not all(map(_is_plain, value if isinstance(value, list) else [value])):
+        if not _is_plain(value, depth):
             raise ValueError(
                 f"{path}: {name} must be one value, or a list of them. Settings go at the top "
                 "level, in no section."
@@ -127,5 +130,7 @@ def _tidy(name: Any) -> str:
     return re.sub(r"[\s_-]+", "_", str(name).strip().lower()).lstrip("_")
 
 
-def _is_plain(value: Any) -> bool:
+def _is_plain(value: Any, depth: int) -> bool:
+    if isinstance(value, list) and depth:
+        return all(_is_plain(part, depth - 1) for part in value)
     return value is None or isinstance(value, str | int | float)

@@ -19,21 +19,33 @@ if TYPE_CHECKING:
     from agents.agent import Agent
 
 
+class IdleSetting(ValueError):
+    """A setting would do nothing for this agent, on this env, or beside these others."""
+
+    def __init__(self, name: str, reason: str) -> None:
+        super().__init__(name, reason)
+        self.name, self.reason = name, reason
+
+    def __str__(self) -> str:
+        return f"{flag(self.name)} {self.reason}."
+
+
 def resolve(
     kind: type[Agent], env: EnvSource, given: dict[str, Any], own: list[Transformer]
 ) -> tuple[Task, Any, device.Device]:
     """What was given, over the defaults that suit the agent and the environment.
 
     `_stored` names the settings that came from a file, which the defaults of its day may have set.
+    `_for_gpu` takes a GPU's defaults, to plan on this machine a run that another will make.
     """
-    stored = given.pop("_stored", ())
+    stored, for_gpu = given.pop("_stored", ()), given.pop("_for_gpu", False)
     if not hasattr(kind, "name"):
         raise TypeError(f'{kind.__name__} needs a name, as in name = "my-agent".')
     refuse_others_settings(kind, given)
     given = settings.read(kind.config_type, given)
     place = device.find(given["device"]) if "device" in given else device.current()
     task = Task(env, AtariProtocol(obs_type=given.get("obs_type", "pixels")))
-    suitable = kind.defaults(task, given, place.is_gpu) | kind.switches
+    suitable = kind.defaults(task, given, place.is_gpu or for_gpu) | kind.switches
     if task.copies:
         suitable["num_envs"] = len(task.copies)
     if given.get("epsilon_schedule") == "constant" and "epsilon_start" in given:
@@ -77,9 +89,9 @@ def require_suitable(kind: type[Agent], actions: Actions) -> None:
 def refuse_others_settings(kind: type[Agent], given: dict[str, Any]) -> None:
     for name in given.keys() - settings.names(kind.config_type):
         if name in ("model", "check") and not hasattr(kind, "make_network"):
-            raise ValueError(f"{flag(name)} is not for {kind.name}, which has no network.")
+            raise IdleSetting(name, f"is not for {kind.name}, which has no network")
         if owners := [each.name for each in _ours() if name in settings.names(each.config_type)]:
-            raise ValueError(f"{flag(name)} is not for {kind.name}, but for {', '.join(owners)}.")
+            raise IdleSetting(name, f"is not for {kind.name}, but for {', '.join(owners)}")
 
 
 def _refuse_idle_settings(config: AgentConfig, suitable: dict[str, Any], task: Task) -> None:
@@ -88,7 +100,7 @@ def _refuse_idle_settings(config: AgentConfig, suitable: dict[str, Any], task: T
     plain = settings.defaults(type(config))
     for name, need in (dict.fromkeys(rules, "an Atari game") | config.idle()).items():
         if getattr(config, name) not in (plain[name], suitable.get(name, plain[name])):
-            raise ValueError(f"{flag(name)} would do nothing here: it needs {need}.")
+            raise IdleSetting(name, f"would do nothing here: it needs {need}")
 
 
 def _ours() -> Iterator[type[Agent]]:

@@ -5,7 +5,7 @@ import importlib
 import signal
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from agents.cli.flags import BadInput, Parser
@@ -48,10 +48,19 @@ def _parser(words: Sequence[str]) -> Parser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    def command() -> None:
+        words = sys.argv[1:] if argv is None else argv
+        given = _parser(words).read(words)
+        given.pop("command")(given)
+
+    return status_of(command)
+
+
+def status_of(command: Callable[[], None]) -> int:
+    """Call it, and turn its errors and signals into a message and an exit status."""
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):  # A console that lacks a character must not end a run.
             stream.reconfigure(errors="replace")
-    words = sys.argv[1:] if argv is None else argv
     # Until a run holds the signals back, there is nothing to save.
     with (
         handling(stop_signals(), _stop),
@@ -61,8 +70,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         warnings.showwarning = _show_warning
         warnings.simplefilter("always", RunWarning)
         try:
-            given = _parser(words).read(words)
-            given.pop("command")(given)
+            command()
         except KeyboardInterrupt as stop:
             return BY_SIGNAL + (stop.args[0] if isinstance(stop, Stopped) else signal.SIGINT)
         except Exception as error:

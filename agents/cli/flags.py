@@ -52,7 +52,9 @@ class Parser(argparse.ArgumentParser):
             "paths" if many else "path", metavar=name, help=help, nargs="+" if many else None
         )
 
-    def add_fields(self, config_type: type, title: str) -> None:
+    def add_fields(self, config_type: type, title: str, many: bool = False) -> None:
+        """With `many`, each flag gives a list of all the words that follow it."""
+        shape = _shape_of_many if many else _shape
         types = typing.get_type_hints(config_type)
         groups: dict[str, Any] = {title: self.add_argument_group(title)}
         known = self.get_default("flags") or []
@@ -64,7 +66,7 @@ class Parser(argparse.ArgumentParser):
                 groups[group] = self.add_argument_group(group)
             flags = [flag(name) for name in (field.name, *field.metadata.get("also", ()))]
             action = groups[group].add_argument(
-                *flags, dest=field.name, help=field.metadata["help"], **_shape(types[field.name])
+                *flags, dest=field.name, help=field.metadata["help"], **shape(types[field.name])
             )
             known += action.option_strings
         self.set_defaults(flags=known)
@@ -86,6 +88,27 @@ def _shape(kind: Any) -> dict[str, Any]:
     if typing.get_origin(kind) is tuple:
         return {"metavar": "LIST", "nargs": "+", "action": _Join}
     return {"metavar": {int: "N", float: "X"}.get(kind, "NAME")}
+
+
+def _shape_of_many(kind: Any) -> dict[str, Any]:
+    if kind is bool:
+        return {"action": _Switches}
+    return _shape(kind) | {"nargs": "+", "action": "extend"}
+
+
+class _Switches(argparse.BooleanOptionalAction):
+    """--name, --no-name, or --name on off."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.nargs, self.metavar = "*", "on|off"
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option: Any = None) -> None:
+        is_off = option.startswith("--no-")
+        if is_off and values:
+            parser.error(f"{option} takes no value")
+        earlier = getattr(namespace, self.dest, [])
+        setattr(namespace, self.dest, earlier + (values or ["off" if is_off else "on"]))
 
 
 class _Join(argparse.Action):

@@ -37,11 +37,16 @@ class RunConfig:
 def add_flags(parser: Parser) -> None:
     parser.usage = "%(prog)s [--agent NAME] [--env NAME] [-n STEPS] [more flags]"
     parser.add_fields(RunConfig, "the run")
-    parser.add_fields(RunSettings, "evaluations and checkpoints")
+    add_settings(parser)
+    parser.set_defaults(command=train)
+
+
+def add_settings(parser: Parser, many: bool = False) -> None:
+    parser.add_fields(RunSettings, "evaluations and checkpoints", many)
     for part in dict.fromkeys(part for each in CONFIG_TYPES for part in _parts_of(each)):
         owners = [name for name, each in CONFIGS.items() if issubclass(each, part)]
-        parser.add_fields(part, "every agent" if len(owners) == len(CONFIGS) else ", ".join(owners))
-    parser.set_defaults(command=train)
+        title = "every agent" if len(owners) == len(CONFIGS) else ", ".join(owners)
+        parser.add_fields(part, title, many)
 
 
 def _parts_of(config_type: type) -> list[type]:

@@ -1,6 +1,7 @@
 """`nnet-gpu train`: its work."""
 
 import dataclasses
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -18,27 +19,36 @@ from agents.registry import AGENTS
 from agents.replay_agent import ReplayAgent
 from agents.settings import flag
 from agents.training import own_code, starting
-from agents.training.run import Run
+from agents.training.callbacks import Callback
+from agents.training.run import Run, require_possible
 from envs import names
 from nnet_gpu import device
 from nnet_gpu.testing.inspector import Fault
 from replay.layout import ReplayTooLarge, format_bytes, format_count
 
+REFUSALS = (ValueError, OSError, device.DeviceError, ReplayTooLarge, Fault)
 
-def train(typed: dict[str, Any]) -> None:
+OwnAgent = type[Agent] | None
+
+
+def train(
+    typed: dict[str, Any], own_agent: OwnAgent = None, callbacks: Iterable[Callback] = ()
+) -> Run | None:
+    """`own_agent` takes the place of --agent."""
+    callbacks = [ProgressReport(), *callbacks]
     # Everything that can be refused is refused here, before any file is made or changed.
     try:
-        own, run_values, values = _read_settings(typed)
+        own, run_values, values = _read_settings(typed, own_agent)
         if own.get("resume"):
-            run = _reopen(own, run_values | values)
+            run = _reopen(own, run_values | values, own_agent, callbacks)
         else:
-            agent = _make_agent(own, values)
+            agent = _make_agent(own, values, own_agent)
             if own.get("check") and isinstance(agent, NetworkAgent):
                 count = sum(parameter.size for parameter in agent.network.parameters())
                 say(f"no fault found on {agent.device.name}; the network has {count:,} parameters")
-                return
-            run = starting.new_run(agent, own.get("run_dir"), [ProgressReport()], **run_values)
-    except (ValueError, OSError, device.DeviceError, ReplayTooLarge, Fault) as error:
+                return None
+            run = starting.new_run(agent, own.get("run_dir"), callbacks, **run_values)
+    except REFUSALS as error:
         raise BadInput(error) from None
     with run.agent:
         _introduce(run, chose_cpu=values.get("device", "").lower() == "cpu")
@@ -50,11 +60,21 @@ def train(typed: dict[str, Any]) -> None:
             raise
     say(f"time went to {_shares(run.agent.stopwatch.seconds)}")
     say(f"saved to {run.folder.path}")
+    return run
 
 
-def _read_settings(typed: dict[str, Any]) -> list[dict[str, Any]]:
+def rehearse(typed: dict[str, Any], own_agent: OwnAgent, on_gpu: bool) -> tuple[Agent, RunSettings]:
+    """The agent and the settings that `train` would have, made on the CPU and with no replay."""
+    own, run_values, values = _read_settings(typed, own_agent)
+    values |= {"device": "cpu", "_for_gpu": on_gpu}
+    agent = _make_agent(own | {"check": False}, values, own_agent)
+    require_possible(run_settings := RunSettings(**run_values), agent)
+    return agent, run_settings
+
+
+def _read_settings(typed: dict[str, Any], own_agent: OwnAgent = None) -> list[dict[str, Any]]:
     """What was given of RunConfig, RunSettings and the agent's config, by flag or else by file."""
-    given = _read(typed)
+    given = _read(typed, own_agent)
     for name in ("resume", "init_from", "config"):
         if not given[0].get(name, "unset").strip():  # As an unset shell variable leaves it.
             raise ValueError(f"{flag(name)} is empty. Give it a path, or leave it out.")
@@ -76,7 +96,7 @@ def _read_settings(typed: dict[str, Any]) -> list[dict[str, Any]]:
     try:
         if "config" in file.values:
             raise ValueError("one config file cannot name another. Merge them.")
-        stored = _read(file.values)
+        stored = _read(file.values, own_agent)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
     if "agent" in stored[0] and "agent" in given[0]:
@@ -97,28 +117,30 @@ def _for_another_agent(values: dict[str, Any], before: str, now: str) -> dict[st
     return {name: value for name, value in values.items() if name in own}
 
 
-def _read(given: dict[str, Any]) -> list[dict[str, Any]]:
-    own, run_values, *of_agents = settings.read_each([RunConfig, RunSettings, *CONFIG_TYPES], given)
+def _read(given: dict[str, Any], own_agent: OwnAgent) -> list[dict[str, Any]]:
+    types = [*CONFIG_TYPES, *([own_agent.config_type] if own_agent else [])]
+    own, run_values, *of_agents = settings.read_each([RunConfig, RunSettings, *types], given)
     return [own, run_values, {name: value for each in of_agents for name, value in each.items()}]
 
 
-def _reopen(own: dict[str, Any], values: dict[str, Any]) -> Run:
+def _reopen(
+    own: dict[str, Any], values: dict[str, Any], own_agent: OwnAgent, callbacks: list[Callback]
+) -> Run:
     if own.get("check"):
         raise ValueError("--check trains nothing, so it cannot resume. Leave one of them out.")
     options = RunConfig(**own)
     values.pop("_stored", None)
     given = ("agent", "env", "model", "run_dir", "init_from")
     values |= {name: own[name] for name in given if own.get(name)}
-    return starting.reopen_run(
-        options.resume, [ProgressReport()], options.allow_changed_code, **values
-    )
+    values |= {"agent": own_agent} if own_agent else {}
+    return starting.reopen_run(options.resume, callbacks, options.allow_changed_code, **values)
 
 
-def _make_agent(own: dict[str, Any], values: dict[str, Any]) -> Agent:
+def _make_agent(own: dict[str, Any], values: dict[str, Any], own_agent: OwnAgent) -> Agent:
     options = RunConfig(**own)
     if options.allow_other_env and not options.init_from:
         raise ValueError("--allow-other-env would do nothing here: it needs --init-from.")
-    if options.init_from:
+    if options.init_from and not own_agent:
         options, inherited = _inherit(options, own)
         values = (
             inherited
@@ -127,7 +149,7 @@ def _make_agent(own: dict[str, Any], values: dict[str, Any]) -> Agent:
         )
     if options.model or options.check:
         values |= {"model": options.model or None, "check": False}
-    agent = AGENTS[options.agent](options.env, **values)
+    agent = (own_agent or AGENTS[options.agent])(options.env, **values)
     if isinstance(agent, NetworkAgent) and own.get("check", bool(options.model)):
         agent.check()
     if options.init_from:

@@ -21,6 +21,11 @@ DOPAMINE_CREDIT = "Dopamine's curves are from Castro et al. (2018)."
 HUMAN_CREDIT = "Human and random scores are from DQN Zoo (Quan and Ostrovski, 2020)."
 
 
+def usual_games() -> list[str]:
+    """The 57 of most papers."""
+    return [game for game in _rows("human_random.csv") if game]
+
+
 def human_normalised(game: str | None, scores: Any) -> Any:
     """0 at a random player's score and 1 at a human's. None outside the 57 usual games."""
     for row in _rows("human_random.csv").get(game, []):
