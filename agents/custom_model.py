@@ -44,8 +44,7 @@ class CustomModel:
 
     def differs_from(self, described: dict[str, Any]) -> bool:
         """Code that had no file cannot be told from any other."""
-        then = described["sha256"], described["function"]
-        return bool(described["sha256"]) and then != (self.sha256, self.function)
+        return identity(described) not in ("", identity(self.describe()))
 
     def build(self, shape: Shape) -> nn.Module:
         try:
@@ -77,6 +76,11 @@ class CustomModel:
             remedy = suggest(self.function, names) or " Name one, as in my_net.py:build."
             raise LookupError(f"{self.file} has no function {self.function}.{remedy}")
         return getattr(module, self.function)
+
+
+def identity(described: dict[str, Any]) -> str:
+    """What is equal for the same code, wherever its file lies. "" if it has no file."""
+    return f"{described['function']} {described['sha256']}" if described["sha256"] else ""
 
 
 def explain(error: Exception) -> ValueError:

@@ -1,9 +1,12 @@
 """Packages that only some commands need, and what to say when one is not installed."""
 
 import importlib
-import shlex
-import sys
 from types import ModuleType
+
+from nnet_gpu import shell
+
+PACKAGES = {"onnx": "onnx", "video": "av pygame-ce"}
+"""Named one by one, so that the command works with no checkout at hand."""
 
 
 class MissingExtra(ValueError):
@@ -11,8 +14,8 @@ class MissingExtra(ValueError):
 
 
 def missing(extra: str, purpose: str) -> MissingExtra:
-    install = f'{shlex.quote(sys.executable)} -m pip install -e ".[{extra}]"'
-    return MissingExtra(f"{purpose} needs the {extra} extra. In nnet-gpu's folder, run:\n{install}")
+    install = shell.pip(f"install {PACKAGES[extra]}")
+    return MissingExtra(f"{purpose} needs the {extra} extra. Run:\n{install}")
 
 
 def require(module: str, extra: str, purpose: str) -> ModuleType:

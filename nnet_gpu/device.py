@@ -6,7 +6,6 @@ import functools
 import importlib.metadata
 import platform
 import re
-import shlex
 import shutil
 import sys
 from collections.abc import Iterator
@@ -15,6 +14,8 @@ from types import ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
+
+from nnet_gpu import shell
 
 Array: TypeAlias = Any
 """A NumPy or a CuPy array."""
@@ -134,7 +135,7 @@ def why_no_gpu(index: int) -> str | None:
 
 
 def _explain(error: Exception) -> str:
-    install = f"{shlex.quote(sys.executable)} -m pip install"
+    install = shell.pip("install")
     # CUDA 12 runs on newer drivers too, and on cards that CUDA 13 has dropped.
     major = 13 if any(importlib.metadata.distributions(name="cupy-cuda13x")) else 12
     libraries = f'"cuda-toolkit[cudart,nvrtc]=={major}.*"'

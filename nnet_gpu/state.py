@@ -8,6 +8,8 @@ import contextlib
 import hashlib
 import json
 import os
+import sys
+import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -163,7 +165,7 @@ def write_whole(path: str | os.PathLike[str], contents: bytes) -> None:
             file.write(contents)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        _rename(partial, path)
     except OSError as error:
         if error.errno:
             error.filename = str(path)
@@ -172,6 +174,16 @@ def write_whole(path: str | os.PathLike[str], contents: bytes) -> None:
         with contextlib.suppress(OSError):
             partial.unlink()
     sync_folder(path.parent)
+
+
+def _rename(partial: Path, path: Path) -> None:
+    """Windows refuses while a reader, such as `play` or a virus scanner, has either file open."""
+    for _ in range(50 if sys.platform == "win32" else 0):
+        with contextlib.suppress(PermissionError):
+            partial.replace(path)
+            return
+        time.sleep(0.1)
+    partial.replace(path)
 
 
 def sync_folder(folder: Path) -> None:

@@ -233,4 +233,4 @@ def test_without_onnx_the_error_gives_the_command(tmp_path, capsys, monkeypatch)
     agents.DQN("CartPole-v1").save(tmp_path / "model.safetensors")
     monkeypatch.setitem(sys.modules, "onnx", None)
     assert main(["export", str(tmp_path)]) == 2
-    assert 'pip install -e ".[onnx]"' in capsys.readouterr().err
+    assert "pip install onnx" in capsys.readouterr().err

@@ -65,7 +65,7 @@ def test_a_gymnasium_env_is_drawn_by_its_own_renderer():
 def test_only_mp4_needs_the_extra(pong, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "av", None)
     assert main(["play", pong, "--out", "a.mp4"]) == 2
-    assert 'pip install -e ".[video]"' in capsys.readouterr().err
+    assert "pip install av pygame-ce" in capsys.readouterr().err
     assert (os.listdir(), video.best_suffix()) == ([], ".webm")
 
 

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import os
 import re
-import shlex
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -68,9 +67,15 @@ def load(path: str | Path, loading: Loading, **overrides: Any) -> "Agent":
 
 def _in_flags(message: str) -> str:
     """`agents.load` speaks of its keywords."""
+    from nnet_gpu import shell
+
     message = message.replace("allow_changed_code=True", "--allow-changed-code")
     message = message.replace("Pass env=the function that made it", "Pass it as --env MODULE:ID")
-    return re.sub(r"(env|model)=(['\"])(.*)\2", lambda m: f"--{m[1]} {shlex.quote(m[3])}", message)
+    return re.sub(
+        r"(env|model)=(['\"])(.*)\2",
+        lambda m: shell.join(f"--{m[1]}", m[3].replace("\\\\", "\\")),  # repr doubles a backslash.
+        message,
+    )
 
 
 def out_file(out: str, default: str, suffixes: Collection[str]) -> Path:

@@ -1,13 +1,10 @@
 """Whether this machine is ready to train. It must work when the imports that it checks do not."""
 
 import importlib.metadata
-import os
 import platform
 import re
-import shlex
 import shutil
 import subprocess
-import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -15,9 +12,9 @@ import numpy as np
 import psutil
 
 import nnet_gpu as nn
-from nnet_gpu import device
+from agents.machine import cores
+from nnet_gpu import device, shell
 
-PIP = f"{shlex.quote(sys.executable)} -m pip"
 CUPY = r"cupy(-cuda\d+x?|-rocm.*)?"
 OPENCV = r"opencv(-contrib)?-python(-headless)?"
 OLDEST_DRIVER_FOR = {12: 525, 13: 580}
@@ -32,11 +29,10 @@ class Finding(NamedTuple):
 
 def examine() -> list[Finding]:
     memory = psutil.virtual_memory()
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     driver = _driver_version()
     return [
         Finding("Python", f"{platform.python_version()} on {platform.platform(terse=True)}"),
-        Finding("cores", f"{cores} usable"),
+        Finding("cores", f"{cores()} usable"),
         Finding("memory", f"{memory.available / 1e9:.1f} GB free of {memory.total / 1e9:.1f}"),
         Finding("driver", f"NVIDIA {driver}" if driver else "no NVIDIA driver answers"),
         _cupy(driver),
@@ -59,8 +55,8 @@ def _listed(wheels: dict[str, str]) -> str:
 
 def _reinstall(wheels: dict[str, str], wanted: str) -> str:
     """All of them go first: they share one folder, so removing one would break the other."""
-    removal = f"{PIP} uninstall -y {' '.join(wheels)}\n" if wheels else ""
-    return f"Run:\n{removal}{PIP} install {wanted}"
+    removal = shell.pip(f"uninstall -y {' '.join(wheels)}\n") if wheels else ""
+    return f"Run:\n{removal}" + shell.pip(f"install {wanted}")
 
 
 def _driver_version() -> str:

@@ -1,17 +1,17 @@
 """A run's code that is the user's own. It is never stored, so a resume must be given it again."""
 
-import shlex
 import sys
 from pathlib import Path
 from typing import Any
 
 from agents import config_file, configuring
 from agents.agent import Agent
-from agents.custom_model import is_named_function, source_hash
+from agents.custom_model import identity, is_named_function, source_hash
 from agents.interface import is_built_in
 from agents.registry import AGENTS
 from agents.settings import flag
 from envs import names
+from nnet_gpu import shell
 
 NOUNS = {"env": "environment", "agent": "agent class", "advantage": "advantage function"}
 
@@ -20,7 +20,7 @@ def hashes(agent: Agent) -> dict[str, str]:
     """By the keyword that passes each piece. "" where its text cannot be found."""
     found = {name: source_hash(function) for name, function in agent._own_code().items()}
     if model := agent.custom_model:
-        found["model"] = f"{model.function} {model.sha256}" if model.sha256 else ""
+        found["model"] = identity(model.describe())
     if names.is_code(agent.task.name):
         found["env"] = source_hash(
             agent.task.env_class, *filter(is_named_function, [agent.task.make])
@@ -80,7 +80,7 @@ def command(*words: object) -> str:
     """`nnet-gpu train` and these words, as a shell would take them."""
     is_script = Path(sys.argv[0]).name == "train_atari.py"
     program = [sys.executable, sys.argv[0]] if is_script else ["nnet-gpu", "train"]
-    return shlex.join([*program, *map(str, words)])
+    return shell.join(*program, *words)
 
 
 def resume_command(path: Path, config: dict[str, Any]) -> str:
