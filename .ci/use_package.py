@@ -1,0 +1,61 @@
+"""What a user does after installing. `package` runs it in an empty folder."""
+
+import importlib.resources
+import multiprocessing
+import subprocess
+import sys
+from pathlib import Path
+
+import agents
+import nnet_gpu
+from nnet_gpu.kernels import launcher
+
+SHORT = "--learning-starts 40 --batch-size 4 --eval-episodes 1 --max-episode-frames 200"
+COMMANDS = [
+    "doctor",
+    f"train --config pong.yaml -n 240 --workers 2 --run-dir pong {SHORT}",
+    "train --resume pong -n 280",
+    "play pong --q-values --seconds 1 --out pong.gif",
+    "evaluate pong --episodes 2 --json",
+    "plot pong --out curves.pdf",
+    "report pong --seconds 1 --out report.html",
+    "train --agent td3 --env Pendulum-v1 -n 220 --learning-starts 200 --eval-episodes 1",
+]
+WITH_EXTRAS = [
+    "export pong --out pong.onnx",
+    "play runs/Pendulum-v1-td3-seed0 --seconds 1 --out pendulum.mp4",
+]
+
+
+def run(command: str) -> None:
+    print("nnet-gpu", command, flush=True)
+    words = command.split()
+    program = Path(sys.executable).with_name("nnet-gpu")
+    done = subprocess.run([program, *words], capture_output=True, text=True)
+    if done.returncode or done.stderr:
+        sys.exit(f"{done.stdout}{done.stderr}It warned or failed, with status {done.returncode}.")
+    if "--out" in words:
+        assert Path(words[-1]).stat().st_size > 1000
+
+
+def learn(seed: int) -> bytes:
+    with agents.DoubleDQN("pong", seed=seed, learning_starts=20, batch_size=4, workers=2) as agent:
+        return agent.learn(40).online.get_state()["head.weight"].tobytes()
+
+
+def main() -> None:
+    assert Path(nnet_gpu.__file__).resolve().is_relative_to(Path(sys.prefix).resolve())
+    for package in ("nnet_gpu", "replay", "agents"):
+        sources = list(Path(str(importlib.resources.files(package))).rglob("*.cu"))
+        assert sources
+        assert all("__global__" in launcher._with_includes(source) for source in sources)
+    Path("pong.yaml").write_text("env: pong\n", encoding="utf-8")
+    for command in COMMANDS + WITH_EXTRAS * ("--extras" in sys.argv):
+        run(command)
+    assert Path("pong/curve.png").exists()
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        assert pool.apply(learn, [0]) == learn(0)
+
+
+if __name__ == "__main__":
+    main()
