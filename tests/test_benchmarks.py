@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import nnet_gpu as nn
-from benchmarks import table
+from benchmarks import lockstep, table
 from benchmarks.__main__ import run_within
 from benchmarks.jobs import ROOT, Job
 from benchmarks.networks import TORSOS, q_values
@@ -58,3 +58,20 @@ def test_a_job_that_hangs_is_stopped_and_the_next_one_runs(tmp_path, monkeypatch
     passed, rows = run_within([Job("hangs", 0.5), Job("reports", 60)], 100)
     assert not passed
     assert rows == [{"skipped": "`hangs` was stopped after 0.5 s"}, {"work": "w"}]
+
+
+def test_we_stay_with_stable_baselines3_where_a_wrong_setting_does_not():
+    recipe = lockstep.Recipe(
+        marks=(6,),
+        learning_starts=120,
+        buffer_size=120,
+        batch_size=8,
+        target_sync=8,
+        max_episode_frames=250,
+    )
+    result = lockstep.compare(recipe)
+    assert result["stream"]["lives lost"]
+    assert result["stream"]["games cut"]
+    gaps = result["gaps"]
+    assert max(gaps[lockstep.OURS]["weights"] + gaps[lockstep.OURS]["losses"]) < 1e-3
+    assert min(gaps[lockstep.GAMMA]["weights"] + gaps[lockstep.SYNC]["weights"]) > 1e-2

@@ -43,7 +43,7 @@ def load(path: str | os.PathLike[str], env: EnvSource) -> DQN:
     agent = DQN(env, device="cpu", **_settings(layers, data, task))
     values = agent.get_state()
     ours = {name: array.shape for name, array in values["network"].items()}
-    theirs = _in_our_layout(layers)
+    theirs = in_our_layout(layers)
     for (name, shape), array in zip(ours.items(), theirs, strict=True):
         if array.shape != shape:
             raise ValueError(
@@ -120,7 +120,7 @@ def _settings(
     return settings
 
 
-def _in_our_layout(layers: list[tuple[np.ndarray, np.ndarray]]) -> list[np.ndarray]:
+def in_our_layout(layers: list[tuple[np.ndarray, np.ndarray]]) -> list[np.ndarray]:
     """PyTorch has channels first: in filters, and in the features that a dense layer takes."""
     arrays, channels = [], 1
     for weight, bias in layers:

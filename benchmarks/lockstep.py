@@ -1,0 +1,293 @@
+"""One stream of Atari transitions through our DQN and Stable-Baselines3's. It prints a table.
+
+Our agent plays Breakout at random, and learns as it always does. Stable-Baselines3's `learn` then
+gets the same frames and actions, and draws the same steps for each batch. It stacks the frames with
+Gymnasium's wrapper, and has its own replay, n-step returns, target syncs, network and optimizer.
+Three more of its runs show what rounding alone does, and what real differences look like.
+"""
+
+import argparse
+import functools
+import importlib.metadata
+import json
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+import stable_baselines3 as sb3
+import torch
+from stable_baselines3.common.logger import Logger
+
+import agents
+import nnet_gpu as nn
+from agents.exchange.from_sb3 import in_our_layout
+from agents.training.callbacks import Metrics
+from nnet_gpu.device import Array
+from replay import Replay
+from replay.windows import Transitions
+
+RESULT = Path(__file__).with_name("results") / "lockstep.json"
+OURS, ROUNDING = "nnet-gpu", "Itself, from weights off by one bit"
+GAMMA, SYNC = "Itself, with γ = 0.98", "Itself, syncing one update sooner"
+ACTIONS, TRAIN_FREQUENCY = 4, 4
+ADAM_EPSILONS = (1.5e-4, 1e-8)
+"""Dopamine's, and Stable-Baselines3's. The smaller magnifies rounding."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The rest is Stable-Baselines3's default: the Nature network, Huber's loss, Adam at 1e-4."""
+
+    marks: tuple[int, ...] = (1, 10, 30, 100, 300)
+    """The updates after which the weights are compared."""
+    learning_starts: int = 600
+    buffer_size: int = 1_000
+    batch_size: int = 32
+    target_sync: int = 80
+    n_step: int = 3
+    gamma: float = 0.99
+    optimizer_eps: float = 1e-8
+    max_episode_frames: int = 700
+    """About as long as a random game, so that some are lost and some are cut."""
+    seed: int = 0
+
+    @property
+    def steps(self) -> int:
+        return self.learning_starts + TRAIN_FREQUENCY * self.marks[-1]
+
+
+@dataclass
+class Tape:
+    """What our agent met, and the steps of it that each batch held."""
+
+    first_frame: Any = None
+    steps: list[np.void] = field(default_factory=list)
+    batches: list[np.ndarray] = field(default_factory=list)
+
+    def endings(self) -> dict[str, int]:
+        steps = np.array(self.steps)
+        return {
+            "lives lost": int(steps["terminated"].sum()),
+            "games lost": int((steps["terminated"] & steps["restarted"]).sum()),
+            "games cut": int((steps["truncated"] & ~steps["terminated"]).sum()),
+            "rewards": int(np.count_nonzero(steps["reward"])),
+        }
+
+
+@dataclass
+class Trace:
+    losses: list[float] = field(default_factory=list)
+    weights: dict[int, np.ndarray] = field(default_factory=dict)
+    """After so many updates: all of them as one vector, in our layout."""
+
+
+class WatchedReplay(Replay):
+    """It notes the step at which each transition that it draws began."""
+
+    def watch(self, tape: Tape) -> None:
+        self.tape, self.step_by_frame, self.step_by_row = tape, {}, []  # type: ignore[var-annotated]
+
+    def add(self, *step: Any, **flags: Any) -> None:
+        self.step_by_frame[self.store.stacks[0, -1]] = len(self.step_by_frame)
+        super().add(*step, **flags)
+
+    def _append(self, closed: Transitions, oldest_frame: int) -> None:
+        self.step_by_row += [self.step_by_frame[frame] for frame in closed.observations[:, -1]]
+        super()._append(closed, oldest_frame)
+
+    def _pick(self) -> Array:
+        bits = super()._pick()
+        rows = self.first + (bits % len(self)).astype(int)
+        self.tape.batches.append(np.take(self.step_by_row, rows))
+        return bits
+
+
+class WatchedDQN(agents.DQN):
+    tape: Tape
+
+    def _make_replay(self, **options: Any) -> Replay:
+        replay = WatchedReplay(self.replay_layout, **options)
+        replay.watch(self.tape)
+        return replay
+
+    def _begin(self, frames: np.ndarray) -> None:
+        self.tape.first_frame = frames[0].copy()
+        super()._begin(frames)
+
+    def _observe(self, records: np.ndarray) -> Any:
+        self.tape.steps.append(records.copy()[0])
+        return super()._observe(records)
+
+
+class Tracing(agents.Callback):
+    def __init__(self, marks: tuple[int, ...]) -> None:
+        self.marks, self.trace = marks, Trace()
+
+    def on_update(self, agent: Any, metrics: Metrics) -> None:
+        self.trace.losses.append(metrics["td_loss"].item())
+        if agent.updates in self.marks:
+            self.trace.weights[agent.updates] = flat(map(nn.to_numpy, agent.online.parameters()))
+
+
+def run_ours(recipe: Recipe, weights: list[np.ndarray]) -> tuple[Tape, Trace]:
+    settings = {name: value for name, value in asdict(recipe).items() if name != "marks"}
+    settings |= {"loss": "huber", "max_grad_norm": 10, "epsilon_end": 1, "threads": 1}
+    with WatchedDQN("breakout", preset="cleanrl", device="cpu", **settings) as agent:
+        agent.tape, tracing = Tape(), Tracing(recipe.marks)
+        state = agent.get_state()
+        agent.set_state(state | {"network": dict(zip(state["network"], weights, strict=True))})
+        agent.learn(recipe.steps, callbacks=[tracing])
+    return agent.tape, tracing.trace
+
+
+class Playback(gymnasium.Env):
+    """The tape, a frame at a time, in whole games."""
+
+    observation_space = gymnasium.spaces.Box(0, 255, (84, 84), np.uint8)
+    action_space = gymnasium.spaces.Discrete(ACTIONS)
+
+    def __init__(self, tape: Tape) -> None:
+        self.frame, self.steps = tape.first_frame, iter(tape.steps)
+
+    def reset(self, **_: Any) -> tuple[Any, dict]:
+        return self.frame, {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
+        step = next(self.steps)
+        self.frame, is_over = step["frame"], bool(step["restarted"])
+        seen = step["last_frame"] if is_over else self.frame
+        return seen, step["reward"], step["terminated"], step["truncated"], {"is_over": is_over}
+
+
+class LifeByLife(gymnasium.Wrapper):
+    """After a lost life the game goes on, with the frames that it had."""
+
+    going_on: Any = None
+
+    def reset(self, **options: Any) -> tuple[Any, dict]:
+        return self.going_on or self.env.reset(**options)
+
+    def step(self, action: Any) -> Any:
+        observation, *outcome, info = self.env.step(action)
+        self.going_on = None if info["is_over"] else (observation, {})
+        return observation, *outcome, info
+
+
+class Peer(sb3.DQN):
+    """Only its two uses of chance are taken over: which action, and which steps for a batch."""
+
+    def __init__(self, recipe: Recipe, tape: Tape) -> None:
+        super().__init__(
+            "CnnPolicy",
+            LifeByLife(gymnasium.wrappers.FrameStackObservation(Playback(tape), 4)),
+            buffer_size=recipe.steps + 1,  # Ours overwrites its oldest steps, and this never does.
+            learning_starts=recipe.learning_starts,
+            batch_size=recipe.batch_size,
+            gamma=recipe.gamma,
+            train_freq=TRAIN_FREQUENCY,
+            n_steps=recipe.n_step,
+            target_update_interval=recipe.target_sync,
+            policy_kwargs={"optimizer_kwargs": {"eps": recipe.optimizer_eps}},
+            seed=recipe.seed,
+            device="cpu",
+        )
+        self.recipe, self.tape, self.trace = recipe, tape, Trace()
+        self.set_logger(Logger(None, []))
+
+    def weights(self) -> list[np.ndarray]:
+        arrays = [weight.detach().numpy() for weight in self.q_net.parameters()]
+        return in_our_layout(list(zip(arrays[::2], arrays[1::2], strict=True)))
+
+    def follow(self, sync_first: bool = False) -> Trace:
+        """Where a sync and an update fall on one step, it would sync first, and we update first."""
+        self._n_calls = 0 if sync_first else -1
+        self.learn(self.recipe.steps)
+        return self.trace
+
+    def train(self, gradient_steps: int, batch_size: int = 100) -> None:
+        buffer: Any = self.replay_buffer
+        buffer.sample = lambda *_, **__: buffer._get_samples(self.tape.batches[self._n_updates])
+        super().train(gradient_steps, batch_size)
+        self.trace.losses.append(float(self.logger.name_to_value["train/loss"]))
+        if self._n_updates in self.recipe.marks:
+            self.trace.weights[self._n_updates] = flat(self.weights())
+
+    def _sample_action(self, *_: Any, **__: Any) -> tuple[np.ndarray, np.ndarray]:
+        action = np.array([self.tape.steps[self.num_timesteps]["action"]])
+        return action, action
+
+
+def flat(arrays: Any) -> np.ndarray:
+    return np.concatenate([array.ravel() for array in arrays]).astype(np.float64)
+
+
+def off_by_one_bit(peer: Peer) -> Peer:
+    for weight in peer.q_net.parameters():
+        weight.data = torch.nextafter(weight.data, torch.randn(weight.shape))
+    peer.q_net_target.load_state_dict(peer.q_net.state_dict())
+    return peer
+
+
+def gaps(trace: Trace, reference: Trace, start: np.ndarray) -> dict[str, list[float]]:
+    """At each mark: the weights' distance from the reference's, over how far those have moved; and
+    the median relative difference of the losses since the mark before."""
+    errors = np.abs(np.divide(trace.losses, reference.losses) - 1)
+    marks, norm = list(reference.weights), np.linalg.norm
+    return {
+        "weights": [
+            float(norm(trace.weights[mark] - theirs) / norm(theirs - start))
+            for mark, theirs in reference.weights.items()
+        ],
+        "losses": [float(np.median(stretch)) for stretch in np.split(errors, marks)[:-1]],
+    }
+
+
+def compare(recipe: Recipe) -> dict[str, Any]:
+    start = Peer(recipe, Tape()).weights()
+    tape, ours = run_ours(recipe, start)
+    peer = functools.partial(Peer, tape=tape)
+    reference = peer(recipe).follow()
+    traces = {
+        OURS: ours,
+        ROUNDING: off_by_one_bit(peer(recipe)).follow(),
+        GAMMA: peer(replace(recipe, gamma=0.98)).follow(),
+        SYNC: peer(recipe).follow(sync_first=True),
+    }
+    found = {name: gaps(trace, reference, flat(start)) for name, trace in traces.items()}
+    return {"recipe": asdict(recipe), "stream": tape.endings(), "gaps": found}
+
+
+def table(runs: list[dict[str, Any]]) -> str:
+    """A cell is the weights' gap, and then the losses'."""
+    marks = runs[0]["recipe"]["marks"]
+    rows = [["Adam's ε", "Against Stable-Baselines3, at update", *map(str, marks)]]
+    rows.append(["---"] * len(rows[0]))
+    for run in runs:
+        for name, found in run["gaps"].items():
+            pairs = zip(found["weights"], found["losses"], strict=True)
+            cells = (f"{weights:.0e}, {losses:.0e}" for weights, losses in pairs)
+            rows.append([f"{run['recipe']['optimizer_eps']:.2g}" * (name == OURS), name, *cells])
+    text = "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return text.replace("0e+00", "0").replace("e-0", "e-")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--marks", type=int, nargs="+", default=Recipe.marks, metavar="UPDATES")
+    parser.add_argument("--seed", type=int, default=Recipe.seed)
+    parser.add_argument("--out", type=Path, default=RESULT)
+    args = parser.parse_args()
+    torch.set_num_threads(1)
+    recipe = Recipe(marks=tuple(sorted(set(args.marks))), seed=args.seed)
+    runs = [compare(replace(recipe, optimizer_eps=eps)) for eps in ADAM_EPSILONS]
+    packages = ("numpy", "ale-py", "torch", "stable-baselines3")
+    versions = {name: importlib.metadata.version(name) for name in packages}
+    result = {"format_version": 1, "versions": versions, "runs": runs}
+    args.out.write_text(json.dumps(result, indent=1) + "\n", encoding="utf-8")
+    print(runs[0]["stream"], table(runs), sep="\n\n")
+
+
+if __name__ == "__main__":
+    main()
