@@ -8,7 +8,8 @@ import cv2
 import numpy as np
 from ale_py import Action
 
-from envs.protocol import FRAME_SIZE, AtariProtocol
+from envs.protocol import AtariProtocol
+from envs.shrinking import Shrinker
 
 COUNTERS = ("score", "frames", "steps", "lives")
 
@@ -47,6 +48,7 @@ class Game:
             )
         self.screens = np.zeros((2, height, width), np.uint8)
         self.shown = self.screens[:, top : height - bottom, left : width - right]
+        self.shrink = Shrinker(*self.shown.shape[1:])
         self.over = True
 
     def restart(self) -> None:
@@ -82,8 +84,7 @@ class Game:
         """The brighter of the last two screens, since games draw some sprites on alternate ones."""
         if self.protocol.obs_type == "ram":
             return self.ale.getRAM()
-        brightest = cv2.max(self.shown[0], self.shown[1])
-        return cv2.resize(brightest, (FRAME_SIZE, FRAME_SIZE), interpolation=cv2.INTER_AREA)
+        return self.shrink(cv2.max(self.shown[0], self.shown[1]))
 
     def get_state(self) -> dict[str, Any]:
         """The console as the last reset left it, and the action of every frame since.

@@ -1,4 +1,5 @@
 import ale_py
+import cv2
 import gymnasium
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import envs
 from envs import names
 from envs.atari import Game
 from envs.protocol import AtariProtocol
+from envs.shrinking import Shrinker
 from envs.vector import step_record
 from envs.worker import advance
 
@@ -222,3 +224,15 @@ def test_a_sticky_action_stays_for_each_frame_with_its_chance():
     np.testing.assert_allclose(
         played[:, 0].mean(axis=0), [1 / 4, 1 / 16, 1 / 64, 1 / 256], atol=0.03
     )
+
+
+@pytest.mark.parametrize(
+    "shape", [(210, 160), (250, 160), (168, 168), (168, 144), (84, 84), (42, 9)]
+)
+def test_shrinking_only_what_changed_gives_opencvs_frame(shape):
+    rng, shrink, screen = np.random.default_rng(0), Shrinker(*shape), np.zeros(shape, np.uint8)
+    for pixels in (0, 1, 1, 5, 0, 100_000, 30, 3):
+        screen = screen.copy()
+        screen.flat[rng.integers(screen.size, size=pixels)] = rng.integers(256, size=pixels)
+        whole = cv2.resize(screen, (84, 84), interpolation=cv2.INTER_AREA)
+        np.testing.assert_array_equal(shrink(screen), whole)
