@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from agents import configuring, machine, model_file, playing, settings
+from agents import configuring, model_file, playing, settings
 from agents.actions import as_plain
 from agents.config import AgentConfig
 from agents.custom_model import CustomModel
@@ -25,6 +25,7 @@ from agents.transformers import Transformer
 from envs.task import EnvSource, Task
 from envs.vector import VectorEnv
 from nnet_gpu import device, precision, random, state
+from nnet_gpu.kernels import threads
 from nnet_gpu.stateful import get_attributes, set_attributes
 from replay.rollouts import Step
 
@@ -331,7 +332,7 @@ class Agent(abc.ABC):
             device.using(self.device),
             random.drawing_from(self._generator if seed is None else self._spare_generator),
             precision(self.config.precision),
-            machine.blas().limit(limits=self.config.threads),
+            threads.blas().limit(limits=self.config.threads),
         ):
             if seed is not None:  # In place, so that the graphs that hold it stay good.
                 self._spare_generator.set_state(random.Generator(seed).get_state())

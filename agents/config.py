@@ -22,7 +22,7 @@ class AgentConfig(AtariProtocol):
     workers: int = setting(
         0, "emulator processes, which never change results; 0 to choose", least=0
     )
-    threads: int = setting(0, "BLAS threads, which change float32 sums; 0 to choose", least=0)
+    threads: int = setting(0, "threads that compute on the CPU; 0 to choose", least=0)
     precision: Literal["tf32", "bf16", "fp32"] = setting(
         "tf32", "how products round their operands; fp32 for never"
     )

@@ -14,6 +14,7 @@ from agents.transformers import NormalizeObservations, NormalizeRewards, Transfo
 from envs.protocol import AtariProtocol
 from envs.task import EnvSource, Task
 from nnet_gpu import device
+from nnet_gpu.kernels.threads import MOST_THREADS
 
 if TYPE_CHECKING:
     from agents.agent import Agent
@@ -63,8 +64,7 @@ def resolve(
         config,
         device=place.name,
         workers=config.workers or machine.cores(),
-        # Idle BLAS threads spin, and would take cores from the emulators.
-        threads=config.threads or (min(max(machine.cores() // 2, 1), 4) if task.has_images else 1),
+        threads=config.threads or (min(machine.cores(), MOST_THREADS) if task.has_images else 1),
     )
     return (Task(env, config) if task.game else task), config, place
 

@@ -8,15 +8,15 @@ import numpy as np
 import nnet_gpu as nn
 from agents import presets
 from agents.agent_configs import DQNConfig
+from agents.c51 import c51_loss
 from agents.exploration import EpsilonGreedy
 from agents.heads import Distributional, Dueling, Network
 from agents.noise import HeldNoiseDense, noise_in, noisy_layers
 from agents.replay_agent import ReplayAgent
 from agents.td import TDLoss, td_loss, value_of_best
 from agents.training.callbacks import Metrics
-from agents.update_rules import project, value_of
 from envs.task import Task
-from nnet_gpu import ops, streams
+from nnet_gpu import streams
 from replay import Batch, Replay
 from replay.buffer import Draw
 from replay.prioritized import PrioritizedReplay
@@ -80,36 +80,27 @@ class DQN(EpsilonGreedy, ReplayAgent):
         online_q = self.online(next_observations)
         return value_of_best(streams.join(target_q), chooser=online_q)
 
-    def _next_distribution(self, batch: Batch) -> nn.Tensor:
-        config, later = self.config, batch.next_observations
-        target = streams.fork(functools.partial(self.target, logits=True), later)
-        q = self.online(later) if config.double else self.target.head.means(streams.join(target))
-        chances = ops.softmax(value_of(streams.join(target), q.argmax(axis=-1)))
-        return project(chances, batch.returns, batch.discounts, config.v_min, config.v_max)
-
-    def _look_ahead(self, batch: Batch) -> nn.Tensor:
+    def _look_ahead(self, next_observations: nn.Tensor) -> Any:
+        """Their values; or for distributions the target's logits, and those that choose in them."""
         with nn.no_grad(), self.online.evaluating():
-            if self.config.distributional:
-                return self._next_distribution(batch)
-            return self.next_value(batch.next_observations)
+            if not self.config.distributional:
+                return self.next_value(next_observations)
+            target = streams.fork(functools.partial(self.target, logits=True), next_observations)
+            chooser = self.online(next_observations, logits=True) if self.config.double else target
+            return streams.join(target), streams.join(chooser)
 
     def _loss(self, batch: Batch, weights: nn.Tensor | None) -> TDLoss:
-        config, ahead = self.config, streams.fork(self._look_ahead, batch)
-        if not config.distributional:
-            return td_loss(
-                self.online(batch.observations),
-                *(batch.actions, batch.returns, batch.discounts, streams.join(ahead)),
-                loss=config.loss,
-                delta=config.max_td_error,
-                reduction=config.loss_reduction,
-                weights=weights,
+        config, ahead = self.config, streams.fork(self._look_ahead, batch.next_observations)
+        taken = (batch.actions, batch.returns, batch.discounts)
+        options: Any = {"reduction": config.loss_reduction, "weights": weights}
+        if config.distributional:
+            logits, support = (
+                self.online(batch.observations, logits=True),
+                (config.v_min, config.v_max),
             )
-        logits = value_of(self.online(batch.observations, logits=True), batch.actions)
-        q_taken = streams.fork(self.online.head.means, logits.detach())
-        errors = -(streams.join(ahead) * ops.log_softmax(logits)).sum(axis=-1)
-        losses = errors if weights is None else weights * errors
-        loss = losses.mean() if config.loss_reduction == "mean" else losses.sum()
-        return TDLoss(loss, streams.join(q_taken), errors)
+            return c51_loss(logits, *taken, *streams.join(ahead), support=support, **options)
+        q, delta = self.online(batch.observations), config.max_td_error
+        return td_loss(q, *taken, streams.join(ahead), loss=config.loss, delta=delta, **options)
 
     @nn.capture
     def _update(self, sent: Draw | None) -> Metrics:

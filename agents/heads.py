@@ -51,10 +51,7 @@ class Distributional(nn.Module):
 
     def forward(self, features: nn.Tensor, logits: bool = False) -> nn.Tensor:
         outputs = self.inner(features).reshape(len(features), -1, len(self.support))
-        return outputs if logits else self.means(outputs)
-
-    def means(self, logits: nn.Tensor) -> nn.Tensor:
-        return (ops.softmax(logits) * self.support).sum(axis=-1)
+        return outputs if logits else (ops.softmax(outputs) * self.support).sum(axis=-1)
 
 
 class PolicyNetwork(Network):

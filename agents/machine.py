@@ -1,11 +1,8 @@
-"""The cores that this process has, and the library that multiplies on them."""
+"""The cores that this process has."""
 
 import contextlib
-import functools
 import os
 from pathlib import Path
-
-import threadpoolctl
 
 
 def cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
@@ -17,8 +14,3 @@ def cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
             quota, period = map(int, " ".join((cgroup / f).read_text() for f in files).split())
             count = min(count, -(-quota // period)) if quota > 0 else count
     return count
-
-
-@functools.cache
-def blas() -> threadpoolctl.ThreadpoolController:
-    return threadpoolctl.ThreadpoolController().select(user_api="blas")

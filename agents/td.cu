@@ -2,30 +2,27 @@
 #include "common.cuh"
 
 // As for NumPy's argmax, the first of equals wins, and a NaN beats any number.
-extern "C" __global__ void pick_best(const real* __restrict__ values, const real* __restrict__ chooser,
-                                     real* __restrict__ best, int batch) {
-  const long long i = thread_index();
-  if (i >= batch) return;
+__device__ int argmax(const real* __restrict__ row) {
   int winner = 0;
-  real top = chooser[i * ACTIONS];
+  real top = row[0];
   #pragma unroll 18
-  for (int action = 1; action < ACTIONS; action++) {
-    const real value = chooser[i * ACTIONS + action];
-    if (top == top && !(value <= top)) top = value, winner = action;
-  }
-  best[i] = values[i * ACTIONS + winner];
+  for (int i = 1; i < CHOICES; i++)
+    if (top == top && !(row[i] <= top)) top = row[i], winner = i;
+  return winner;
 }
 
 // One block takes the whole batch, so that the sum needs no second launch.
 extern "C" __global__ void td_huber(const real* __restrict__ q, const int* __restrict__ actions,
                                     const real* __restrict__ returns, const real* __restrict__ discounts,
-                                    const real* __restrict__ next_values, const real* __restrict__ weights,
+                                    const real* __restrict__ values, const real* __restrict__ chooser,
+                                    const real* __restrict__ weights,
                                     real* __restrict__ total, real* __restrict__ notes, real* __restrict__ q_grad,
                                     real delta, real scale, int batch) {
   real sum = 0;
   for (long long i = threadIdx.x; i < batch; i += BLOCK) {
     const int taken = actions[i];
-    const real error = q[i * ACTIONS + taken] - (returns[i] + discounts[i] * next_values[i]);
+    const real next_value = values[i * CHOICES + argmax(chooser + i * CHOICES)];
+    const real error = q[i * ACTIONS + taken] - (returns[i] + discounts[i] * next_value);
     const real clipped = clip(error, delta), slope = scale * clipped * (weights ? weights[i] : 1);
     notes[i] = q[i * ACTIONS + taken], notes[batch + i] = error;
     sum += slope * (error - clipped / 2);

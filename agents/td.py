@@ -1,5 +1,6 @@
-"""The arithmetic between the Q-values and their gradient, in two launches where ops take nine."""
+"""The arithmetic between the Q-values and their gradient, in one launch where ops take nine."""
 
+import functools
 import math
 from pathlib import Path
 from typing import NamedTuple
@@ -9,7 +10,7 @@ import numpy as np
 from nnet_gpu import Array, Tensor
 from nnet_gpu.autograd import FusedLoss, as_tensor
 from nnet_gpu.device import module_of
-from nnet_gpu.kernels.launcher import Twins, blocks_for, float_type, launch, packed
+from nnet_gpu.kernels.launcher import Twins, float_type, launch, packed
 
 SOURCE = Path(__file__).with_suffix(".cu")
 
@@ -22,13 +23,31 @@ class TDLoss(NamedTuple):
     errors: Tensor
 
 
+class BestValue(Tensor):
+    """values[i, argmax chooser[i]], from two of (batch, actions). It has no gradient.
+
+    It is worked out only if it is read: `td_loss` makes the choice in its own kernel.
+    """
+
+    def __init__(self, values: Tensor, chooser: Tensor) -> None:
+        if values.ndim != 2 or values.shape != chooser.shape:
+            raise ValueError(
+                f"expected two of shape (batch, actions), not {values.shape} and {chooser.shape}."
+            )
+        self.values, self.chooser = values.data, chooser.data
+
+    @functools.cached_property
+    def data(self) -> Array:
+        rows = module_of(self.values).arange(len(self.values))
+        return self.values[rows, self.chooser.argmax(axis=1)]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape[:1]
+
+
 def value_of_best(values: Tensor, chooser: Tensor) -> Tensor:
-    """values[i, argmax chooser[i]], from two of (batch, actions). It has no gradient."""
-    if values.ndim != 2 or values.shape != chooser.shape:
-        raise ValueError(
-            f"expected two of shape (batch, actions), not {values.shape} and {chooser.shape}."
-        )
-    return Tensor.wrap(pick_best(values.data, chooser.data))
+    return BestValue(values, chooser)
 
 
 def td_loss(
@@ -58,7 +77,12 @@ def td_loss(
     delta, scale = {"huber": (delta, 1), "mse": (math.inf, 2)}[loss]
     count = {"mean": len(q), "sum": 1}[reduction]
     notes = module_of(q.data).empty((2, len(q)), float_type(q.data))
-    op = TemporalDifference([column.data for column in columns], delta, scale / count, notes)
+    if isinstance(next_values, BestValue):
+        choice = [next_values.values, next_values.chooser]
+    else:
+        choice = [next_values.data[:, np.newaxis]] * 2  # Among one.
+    arrays = [actions.data, returns.data, discounts.data, *choice, *(w.data for w in columns[4:])]
+    op = TemporalDifference(arrays, delta, scale / count, notes)
     return TDLoss(op(q), Tensor.wrap(notes[0]), Tensor.wrap(notes[1]))
 
 
@@ -80,16 +104,12 @@ class TemporalDifference(FusedLoss):
 
 
 @Twins
-def pick_best(values: Array, chooser: Array) -> Array:
-    return values[np.arange(len(values)), chooser.argmax(axis=1)]
-
-
-@Twins
 def td_huber(
     q: Array, columns: list[Array], delta: float, scale: float, notes: Array
 ) -> tuple[Array, Array]:
-    actions, returns, discounts, next_values, *weights = columns
-    taken = np.arange(len(q)), actions
+    actions, returns, discounts, values, chooser, *weights = columns
+    rows = np.arange(len(q))
+    taken, next_values = (rows, actions), values[rows, chooser.argmax(axis=1)]
     notes[0] = q[taken]
     notes[1] = errors = notes[0] - (returns + discounts * next_values)
     clipped = np.minimum(np.maximum(errors, -delta), delta)
@@ -101,24 +121,15 @@ def td_huber(
     return (slopes @ (errors - clipped / 2)).astype(notes.dtype), q_grad
 
 
-@pick_best.on_gpu
-def _(values: Array, chooser: Array) -> Array:
-    dtype = float_type(values, chooser)
-    best = module_of(values).empty(len(values), dtype)
-    args = (packed(values, dtype), packed(chooser, dtype), best, np.int32(len(best)))
-    launch(SOURCE, "pick_best", blocks_for(len(best)), args, real=dtype, ACTIONS=values.shape[1])
-    return best
-
-
 @td_huber.on_gpu
 def _(
     q: Array, columns: list[Array], delta: float, scale: float, notes: Array
 ) -> tuple[Array, Array]:
     xp, dtype = module_of(q), notes.dtype
     total, q_grad = xp.empty((), dtype), xp.empty(q.shape, dtype)
-    returns, discounts, next_values, *weights = (packed(column, dtype) for column in columns[1:])
-    inputs = (packed(q, dtype), packed(columns[0], np.int32), returns, discounts, next_values)
+    returns, discounts, values, chooser, *weights = (packed(each, dtype) for each in columns[1:])
+    inputs = (packed(q, dtype), packed(columns[0], np.int32), returns, discounts, values, chooser)
     numbers = (dtype.type(delta), dtype.type(scale), np.int32(len(q)))
     args = (*inputs, *(weights or [None]), total, notes, q_grad, *numbers)
-    launch(SOURCE, "td_huber", 1, args, real=dtype, ACTIONS=q.shape[1])
+    launch(SOURCE, "td_huber", 1, args, real=dtype, ACTIONS=q.shape[1], CHOICES=values.shape[1])
     return total, q_grad

@@ -18,23 +18,6 @@ def td_targets(returns: Tensor, discounts: Tensor, next_values: Tensor) -> Tenso
     return returns + discounts * next_values
 
 
-def project(
-    probabilities: Tensor, returns: Tensor, discounts: Tensor, low: float, high: float
-) -> Tensor:
-    """The distribution of return + discount · Z, put back on Z's atoms (Bellemare et al., 2017).
-
-    Z has `probabilities`, (batch, atoms), on even steps from `low` to `high`. Each moved atom gives
-    its mass to its two neighbours, the nearer getting more. That is written as a weight for every
-    pair of atoms, so there is no index to round, and no sum whose order could vary.
-    """
-    atoms = probabilities.shape[1]
-    places, spacing = ops.arange(atoms).astype(probabilities.dtype), (high - low) / (atoms - 1)
-    start = (returns + discounts * low - low) / spacing
-    moved = (start[:, np.newaxis] + discounts[:, np.newaxis] * places).clamp(0, atoms - 1)
-    shares = ops.relu(1 - abs(moved[:, :, np.newaxis] - places))
-    return (probabilities[:, np.newaxis, :] @ shares).squeeze(1)
-
-
 def gae(
     rewards: np.ndarray,
     values: np.ndarray,

@@ -12,7 +12,7 @@ from nnet_gpu.stateful import Stateful
 from nnet_gpu.transfer import Uploader
 from replay import kernels
 from replay.frames import FrameStore
-from replay.kernels import Scaling
+from replay.kernels import Scaling, Undrawn
 from replay.layout import Layout, Place, choose_home
 from replay.ring import Ring
 from replay.windows import Transitions, Windows
@@ -37,7 +37,7 @@ class Draw(NamedTuple):
     frames: Array
     table: Array
     span: Array
-    bits: Array
+    bits: Array | Undrawn
 
 
 class Replay(Stateful):
@@ -176,13 +176,13 @@ class Replay(Stateful):
         frames = device.to_host(self.store.frames[self.home.xp.asarray(slots)])
         return np.median(frames, axis=0)
 
-    def _random_bits(self) -> Array:
+    def _random_bits(self) -> Array | Undrawn:
         if not len(self):
             raise RuntimeError("the replay buffer is empty. Add at least n_step steps first.")
         return self._pick()
 
-    def _pick(self) -> Array:
-        return self.generator.bits(self.batch_size)
+    def _pick(self) -> Array | Undrawn:
+        return Undrawn(self.generator.key_and_count.data, self.batch_size)
 
     def _append(self, closed: Transitions, oldest_frame: int) -> None:
         numbers = np.concatenate([closed.observations, closed.next_observations], axis=1)

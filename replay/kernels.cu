@@ -5,6 +5,7 @@
 // BLOCKS_EACH blocks share an observation. A thread takes EACH of its pixels, BLOCK apart, so that
 // a warp reads neighbours and writes neighbours.
 #include "common.cuh"
+#include "random.cuh"
 
 constexpr int BLOCKS_EACH = (PIXELS + BLOCK * EACH - 1) / (BLOCK * EACH);
 
@@ -37,14 +38,16 @@ extern "C" __global__ void stack(const frame_t* __restrict__ frames, const int* 
   fill(observations, frames, slots + blockIdx.x / BLOCKS_EACH * STACK, offset, scale);
 }
 
-// Writes the batch's observations, and after them its next observations.
+// Writes the batch's observations, and after them its next observations. With no `bits`, it draws
+// them itself, and the last block moves the count on.
 extern "C" __global__ void sample(const frame_t* __restrict__ frames, const Transition* __restrict__ table,
-                                  const long long* __restrict__ span, const unsigned long long* __restrict__ bits,
+                                  const long long* __restrict__ span, const u64* __restrict__ bits,
+                                  u64* key_and_count, unsigned* arrivals,
                                   const float* __restrict__ offset, float scale, long long rows, int batch,
                                   Pixel* __restrict__ observations, int* __restrict__ actions,
                                   float* __restrict__ returns, float* __restrict__ discounts) {
   const int item = blockIdx.x / BLOCKS_EACH % batch, is_next = blockIdx.x / BLOCKS_EACH / batch;
-  const long long row = span[0] + bits[item] % span[1];
+  const long long row = span[0] + (bits ? bits[item] : upcoming_bits(key_and_count, item)) % span[1];
   const Transition& picked = table[row < rows ? row : row - rows];
   fill(observations, frames, picked.slots[is_next], offset, scale);
   if (!is_next && blockIdx.x % BLOCKS_EACH == 0 && threadIdx.x == 0) {
@@ -52,4 +55,5 @@ extern "C" __global__ void sample(const frame_t* __restrict__ frames, const Tran
     returns[item] = picked.n_step_return;
     discounts[item] = picked.discount;
   }
+  if (!bits && is_last_to_arrive(arrivals, gridDim.x) && threadIdx.x == 0) key_and_count[1] += batch;
 }

@@ -7,8 +7,11 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
+from nnet_gpu import streams
 from nnet_gpu.device import Array, module_of
+from nnet_gpu.kernels import threads
 from nnet_gpu.kernels.launcher import BLOCK, Twins, blocks_for, launch, packed
+from nnet_gpu.kernels.random import draw_bits
 
 SOURCE = Path(__file__).with_suffix(".cu")
 PIXELS_A_THREAD = 4
@@ -19,6 +22,13 @@ class Scaling(NamedTuple):
 
     offset: Array
     scale: float
+
+
+class Undrawn(NamedTuple):
+    """A generator's next `size` numbers. The sampling kernel draws them, which saves a launch."""
+
+    key_and_count: Array
+    size: int
 
 
 def pack_rows(
@@ -32,19 +42,26 @@ def pack_rows(
     return rows
 
 
-def pick_rows(table: np.ndarray, span: np.ndarray, bits: np.ndarray) -> np.ndarray:
+def pick_rows(table: np.ndarray, span: np.ndarray, bits: np.ndarray | Undrawn) -> np.ndarray:
     """A row for each random number. `span` is the first row in use and how many are."""
     first, count = span.tolist()
+    bits = draw_bits(*bits) if isinstance(bits, Undrawn) else bits
     return table.take((bits % count).astype(np.int64) + first, axis=0, mode="wrap")
 
 
 @Twins
 def stack(frames: Array, slots: Array, scaling: Scaling) -> Array:
     """Slots (count, stack) → float32 (count, *frame shape, stack)."""
-    observations = _interleave(frames, slots).astype(np.float32, copy=False)
+    observations = np.empty((len(slots), *frames.shape[1:], slots.shape[1]), np.float32)
     # Repeated, since NumPy is slow to broadcast along a short last axis.
-    observations -= scaling.offset[..., np.newaxis].repeat(slots.shape[1], axis=-1)
-    observations *= scaling.scale
+    offset = np.stack([scaling.offset] * slots.shape[1], axis=-1)
+
+    def fill(part: slice) -> None:
+        observations[part] = _interleave(frames, slots[part])
+        observations[part] -= offset
+        observations[part] *= scaling.scale
+
+    threads.share(fill, len(slots), threads.items_a_part(observations))
     return observations
 
 
@@ -52,7 +69,7 @@ def _interleave(frames: np.ndarray, slots: np.ndarray) -> np.ndarray:
     count, depth = slots.shape
     if depth == 1:
         return frames.take(slots[:, 0], axis=0)[..., np.newaxis]
-    if frames.dtype != np.uint8 or depth > 4 or not count:
+    if frames.dtype != np.uint8 or depth > 4:
         return np.stack([frames[column] for column in slots.T], axis=-1)
     # OpenCV shuffles bytes with vector instructions, three times as fast as NumPy.
     planes = [frames[column].reshape(count, -1) for column in slots.T]
@@ -61,7 +78,7 @@ def _interleave(frames: np.ndarray, slots: np.ndarray) -> np.ndarray:
 
 @Twins
 def sample(
-    frames: Array, table: Array, span: Array, bits: Array, scaling: Scaling
+    frames: Array, table: Array, span: Array, bits: Array | Undrawn, scaling: Scaling
 ) -> tuple[Array, ...]:
     """Observations, next observations, actions, returns and discounts."""
     rows = pick_rows(table, span, bits)
@@ -81,12 +98,16 @@ def _(frames: Array, slots: Array, scaling: Scaling) -> Array:
 
 
 @sample.on_gpu
-def _(frames: Array, table: Array, span: Array, bits: Array, scaling: Scaling) -> tuple[Array, ...]:
-    xp, batch, depth = module_of(frames), len(bits), (table.shape[1] - 3) // 2
+def _(
+    frames: Array, table: Array, span: Array, bits: Array | Undrawn, scaling: Scaling
+) -> tuple[Array, ...]:
+    xp, batch, depth = module_of(frames), bits.size, (table.shape[1] - 3) // 2
+    is_drawn = not isinstance(bits, Undrawn)
+    chance = (bits, None, None) if is_drawn else (None, bits.key_and_count, streams.counters(xp, 1))
     both = xp.empty((2, batch, *frames.shape[1:], depth), np.float32)
     rest = [xp.empty(batch, dtype) for dtype in (np.int32, np.float32, np.float32)]
     numbers = (np.float32(scaling.scale), np.int64(len(table)), np.int32(batch))
-    args = (table, span, bits, scaling.offset, *numbers, both, *rest)
+    args = (table, span, *chance, scaling.offset, *numbers, both, *rest)
     _launch("sample", frames, 2 * batch, depth, args)
     return both[0], both[1], *rest
 

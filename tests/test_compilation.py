@@ -9,6 +9,7 @@ import pytest
 import agents
 import nnet_gpu as nn
 from agents import noise
+from agents.c51 import c51_loss
 from examples.op_with_kernel import Squareplus
 from nnet_gpu import layers, losses, ops, optim, random
 from nnet_gpu.fitting import OPTIMIZERS
@@ -45,6 +46,8 @@ def use_every_kernel():
     tree, bits = SumTree(100), random.Generator(0).bits(4)
     tree.set(*tree.draw(bits))
     noise.Perturb(noise.factors(bits), None)(ops.ones(4), ops.ones(4))
+    logits, row = ops.ones((2, 3, 51)), ops.ones(2)
+    c51_loss(logits, row.astype(np.int32), row, row, logits, logits, support=(-1, 1))
     Squareplus()(nn.Tensor([1.0]))
     with nn.precision("bf16"):
         x = nn.Tensor(np.ones((2, 800), np.float32), requires_grad=True)

@@ -152,9 +152,9 @@ def test_the_nature_networks_update_on_pong_is_one_graph_over_several_streams():
     forward_passes = [node for node in graph.nodes if node.name == "product" and node.depth == 3]
     assert len({node.stream for node in forward_passes}) == 3
     assert len({node.stream for node in graph.nodes}) == 8  # And one for each layer's gradient.
-    # The draw and the sample, 3 × 5 layers, 2 for the loss, 5 + 4 gradients, and the step's 2.
-    assert len(graph.nodes) == 30
-    assert max(node.depth for node in graph.nodes) == 16
+    # The sample, 3 × 5 layers, the loss, 5 + 4 gradients, and the step's 2.
+    assert len(graph.nodes) == 28
+    assert max(node.depth for node in graph.nodes) == 14
 
 
 def test_an_agent_of_ones_own_can_still_say_what_the_next_state_is_worth(backend):

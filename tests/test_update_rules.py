@@ -8,14 +8,23 @@ from hypothesis import strategies as st
 
 import nnet_gpu as nn
 from agents import noise, update_rules
+from agents.c51 import c51_loss
 from agents.episodic import elite
 from nnet_gpu import random, testing
 
 
 def projected(probabilities, reward, discount, low=-1, high=1):
-    rows = len(probabilities)
-    columns = (nn.Tensor([value] * rows) for value in (reward, discount))
-    return nn.to_numpy(update_rules.project(nn.Tensor(probabilities), *columns, low, high))
+    """The target that the loss uses. Its gradient is the chances, here all equal, less that."""
+    rows, atoms = np.shape(probabilities)
+    logits = nn.Tensor(np.zeros((rows, 1, atoms), np.float32), requires_grad=True)
+    later = nn.Tensor(np.log(probabilities, dtype=np.float32)[:, np.newaxis])
+    taken = (
+        nn.Tensor([0] * rows, dtype=int),
+        nn.Tensor([reward] * rows),
+        nn.Tensor([discount] * rows),
+    )
+    c51_loss(logits, *taken, later, later, support=(low, high), reduction="sum").loss.backward()
+    return 1 / atoms - nn.to_numpy(logits.grad)[:, 0]
 
 
 @pytest.mark.parametrize(
@@ -28,7 +37,7 @@ def test_a_target_that_lands_on_an_atom_keeps_its_mass(backend, reward, discount
     )
 
 
-def test_rounding_puts_nothing_past_the_last_atom():
+def test_rounding_puts_nothing_past_the_last_atom(backend):
     expected = np.eye(62)[[61, 61]]
     np.testing.assert_allclose(
         projected(np.full((2, 62), 1 / 62, np.float32), 1, 0), expected, atol=1e-5

@@ -4,7 +4,7 @@ import importlib.metadata
 import platform
 
 from agents.agent import Agent
-from agents.machine import blas
+from nnet_gpu.kernels.threads import numpys_blas
 
 PACKAGES = ("nnet-gpu", "numpy", "ale-py", "gymnasium", "opencv-python-headless")
 
@@ -29,8 +29,7 @@ def fingerprint(agent: Agent) -> dict[str, str]:
     if not agent.device.is_gpu:
         found["--threads"] = str(agent.config.threads)
         # BLAS picks its kernels by the CPU, and each sums in an order of its own.
-        numpys = [info for info in blas().info() if "numpy" in info["filepath"]]
-        found["the kind of CPU"] = str(numpys[0].get("architecture")) if numpys else "unknown"
+        found["the kind of CPU"] = str(getattr(numpys_blas(), "architecture", "unknown"))
     return found
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from nnet_gpu.device import Array, module_of
-from nnet_gpu.kernels import gemm
+from nnet_gpu.kernels import gemm, threads
 from nnet_gpu.kernels.geometry import (
     Geometry,
     add_windows,
@@ -19,7 +19,14 @@ from nnet_gpu.kernels.geometry import (
     taps_of,
 )
 from nnet_gpu.kernels.launcher import Twins, float_type, packed
-from nnet_gpu.kernels.patches import is_sparse, nonzero_patches, patches_of
+from nnet_gpu.kernels.matmul import product
+from nnet_gpu.kernels.patches import (
+    SPARSE_IMAGES,
+    images_at_a_time,
+    is_sparse,
+    nonzero_patches,
+    patches_of,
+)
 from nnet_gpu.precisions import rounded
 
 SOURCE = Path(__file__).with_suffix(".cu")
@@ -32,57 +39,75 @@ def forward(
     bias: Array | None,
     geometry: Geometry,
     relu: bool,
-    kept: list | None = None,
+    kept: dict | None = None,
 ) -> Array:
     """NumPy may leave patches in `kept`, so that `weight_grads` need not find them again."""
     dtype = float_type(x, weight, bias)
     x, weight = rounded(x, dtype), rounded(weight, dtype)
     if not geometry:
-        return _finish(np.matmul(x, weight.T, dtype=dtype), bias, relu)
-    y = np.empty((len(x), *outputs_of(geometry), len(weight)), dtype)
-    pixels, filters = _pixels(y), _rows(weight).T
-    if is_sparse(x):
+        return _finish(product(x, weight.T, dtype), bias, relu)
+    y, filters = np.empty((len(x), *outputs_of(geometry), len(weight)), dtype), _rows(weight).T
+
+    def convolve(images: slice) -> None:
+        patches = patches_of(x[images], geometry)
+        _finish(np.matmul(patches, filters, out=_pixels(y[images]), dtype=dtype), bias, relu)
+
+    def convolve_sparsely(images: slice) -> None:
         # What a patch of zeros gives is worked out too, since 0 · ∞ is not 0.
-        zeros = np.zeros((y.shape[-2], len(filters)), dtype)
-        y[...] = _finish(zeros @ filters, bias, relu)
-        rows, patches = nonzero_patches(x, geometry)
-        pixels[rows] = _finish(np.matmul(patches, filters, dtype=dtype), bias, relu)
-        if kept is not None:
-            kept.append((rows, patches))
+        y[images] = _finish(np.zeros((y.shape[-2], len(filters)), dtype) @ filters, bias, relu)
+        rows, patches = found[images.start] = nonzero_patches(x[images], geometry)
+        _pixels(y[images])[rows] = _finish(np.matmul(patches, filters, dtype=dtype), bias, relu)
+
+    if is_sparse(x):
+        found = {} if kept is None else kept
+        threads.share(convolve_sparsely, len(x), SPARSE_IMAGES)
     else:
-        for part, patches in patches_of(x, geometry):
-            _finish(np.matmul(patches, filters, out=pixels[part], dtype=dtype), bias, relu)
+        threads.share(convolve, len(x), images_at_a_time(x, geometry))
     return y
 
 
 @Twins
 def weight_grads(
-    grad: Array, x: Array, geometry: Geometry, kept: list | None = None
+    grad: Array, x: Array, geometry: Geometry, kept: dict | None = None
 ) -> tuple[Array, Array]:
     """The gradients of the weights and of the bias."""
     grad, x = rounded(grad, grad.dtype), rounded(x, grad.dtype)
     if not geometry:
-        return grad.T @ x, np.add.reduce(grad)
+        return product(grad.T, x, grad.dtype), np.add.reduce(grad)
+
+    def grads_from(images: slice) -> tuple[np.ndarray, np.ndarray]:
+        pixels = _pixels(grad[images])
+        rows, patches = kept[images.start] if kept else (..., patches_of(x[images], geometry))
+        # A product is far quicker than a sum down so many short rows.
+        return pixels[rows].T @ patches, np.ones(len(pixels), pixels.dtype) @ pixels
+
     weight_grad = np.zeros((grad.shape[-1], *taps_of(geometry), x.shape[-1]), grad.dtype)
-    pixels = _pixels(grad)
-    for rows, patches in kept or patches_of(x, geometry):
-        _rows(weight_grad)[...] += pixels[rows].T @ patches
-    # Far quicker than a sum down so many short rows.
-    return weight_grad, np.ones(len(pixels), pixels.dtype) @ pixels
+    bias_grad = np.zeros(grad.shape[-1], grad.dtype)
+    step = SPARSE_IMAGES if kept else images_at_a_time(x, geometry)
+    for of_weight, of_bias in threads.share(grads_from, len(x), step):
+        _rows(weight_grad)[...] += of_weight
+        bias_grad += of_bias
+    return weight_grad, bias_grad
 
 
 @Twins
 def input_grad(grad: Array, weight: Array, geometry: Geometry, gate: Array | None = None) -> Array:
     """With a `gate`, the gradient is kept only where that is above 0, as a ReLU would have it."""
     grad, weight = rounded(grad, grad.dtype), rounded(weight, grad.dtype)
+    if not geometry:
+        x_grad = product(grad, weight, grad.dtype)
+        return x_grad if gate is None else np.multiply(x_grad, gate > 0, out=x_grad)
+    x_grad = np.empty((len(grad), *(a.inputs for a in geometry), weight.shape[-1]), grad.dtype)
 
-    def grads_at(taps: tuple[slice, ...]) -> np.ndarray:
-        part = weight[:, *taps]
-        return (_pixels(grad) @ _rows(part)).reshape(grad.shape[:-1] + part.shape[1:])
+    def go_back(images: slice) -> None:
+        def grads_at(taps: tuple[slice, ...]) -> np.ndarray:
+            values = _pixels(grad[images]) @ _rows(weight[:, *taps])
+            return values.reshape(grad[images].shape[:-1] + weight[:, *taps].shape[1:])
 
-    x_grad = add_windows(grads_at, geometry) if geometry else grad @ weight
-    if gate is not None:
-        x_grad *= gate > 0
+        sums = add_windows(grads_at, geometry)
+        np.multiply(sums, True if gate is None else gate[images] > 0, out=x_grad[images])
+
+    threads.share(go_back, len(grad), images_at_a_time(x_grad, geometry))
     return x_grad
 
 
@@ -109,7 +134,7 @@ def _(
     bias: Array | None,
     geometry: Geometry,
     relu: bool,
-    kept: list | None = None,
+    kept: dict | None = None,
 ) -> Array:
     dtype = float_type(x, weight, bias)
     y = module_of(x).empty((len(x), *outputs_of(geometry), len(weight)), dtype)
@@ -121,7 +146,7 @@ def _(
 
 
 @weight_grads.on_gpu
-def _(grad: Array, x: Array, geometry: Geometry, kept: list | None = None) -> tuple[Array, Array]:
+def _(grad: Array, x: Array, geometry: Geometry, kept: dict | None = None) -> tuple[Array, Array]:
     xp, dtype, filters = module_of(x), grad.dtype, grad.shape[-1]
     weight_grad = xp.empty((filters, *taps_of(geometry), x.shape[-1]), dtype)
     bias_grad = xp.empty(filters, dtype)

@@ -6,18 +6,36 @@ from pathlib import Path
 import numpy as np
 
 from nnet_gpu.device import Array, module_of
-from nnet_gpu.kernels import gemm
+from nnet_gpu.kernels import gemm, threads
 from nnet_gpu.kernels.launcher import Twins, float_type, packed
 from nnet_gpu.precisions import rounded
 
 SOURCE = Path(__file__).with_suffix(".cu")
+
+PRODUCTS_A_PART, NARROWEST = 1 << 22, 128
+"""Less work than this is not worth waking a thread for, and a narrower part slows BLAS down."""
 
 
 @Twins
 def matmul(a: Array, b: Array) -> Array:
     """(…, m, k) and (…, k, n) → (…, m, n)"""
     dtype = float_type(a, b)
-    return np.matmul(rounded(a, dtype), rounded(b, dtype), dtype=dtype)
+    a, b = rounded(a, dtype), rounded(b, dtype)
+    return product(a, b, dtype) if a.ndim == b.ndim == 2 else np.matmul(a, b, dtype=dtype)
+
+
+def product(a: np.ndarray, b: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Of two matrices on the CPU. Threads share the longer side of the result."""
+    c = np.empty((len(a), b.shape[1]), dtype)
+    is_tall, side = len(a) > b.shape[1], max(c.shape)
+
+    def multiply(part: slice) -> None:
+        operands = (a[part], b, c[part]) if is_tall else (a, b[:, part], c[:, part])
+        np.matmul(*operands, dtype=dtype)
+
+    parts = min(c.size * len(b) // PRODUCTS_A_PART, side // NARROWEST, threads.MOST_THREADS)
+    threads.share(multiply, side, math.ceil(side / max(parts, 1)) or 1)
+    return c
 
 
 @matmul.on_gpu

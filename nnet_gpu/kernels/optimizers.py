@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnet_gpu.device import Array, module_of
+from nnet_gpu.kernels import threads
 from nnet_gpu.kernels.formula import Formula, Value
 from nnet_gpu.kernels.launcher import BLOCK, VECTOR_BYTES, Twins, blocks_for, launch, packed
 
@@ -17,7 +18,7 @@ UPDATE_SOURCE = Path(__file__).with_suffix(".cu")
 
 GRADS_A_LAUNCH = 16
 WEIGHTS_A_THREAD = 8
-CPU_CHUNK = 1 << 16
+CPU_CHUNK = 1 << 17
 """Weights that NumPy updates at a time: few enough to stay in the cache between its passes."""
 
 
@@ -70,12 +71,14 @@ def update(
 ) -> None:
     grad_norm[...] = norm = math.sqrt(squares.sum())
     scale = max_norm / norm if norm > max_norm else 1
-    for start in range(0, len(weights), CPU_CHUNK):
-        chunk = slice(start, start + CPU_CHUNK)
+
+    def update_chunk(chunk: slice) -> None:
         grad = grads[chunk] if scale == 1 else scale * grads[chunk]
         layer_norm = None if layer_norms is None else scale * layer_norms[chunk]
         step = Step(float(steps), float(lr), layer_norm)
         weights[chunk] = rule(weights[chunk], grad, _Rows(moments[:, chunk]), step)
+
+    threads.share(update_chunk, len(weights), CPU_CHUNK)
 
 
 class _Rows:

@@ -2,27 +2,27 @@
 
 import functools
 import math
-from collections.abc import Iterator
 
 import numpy as np
 
+from nnet_gpu.kernels import threads
 from nnet_gpu.kernels.geometry import Geometry, outputs_of, padded, taps_of, windows
-
-PATCH_BYTES = 3 << 19
-"""Patches are spread out this many at a time, so that the product finds them in the cache."""
 
 SPARSE = 0.1
 """If less of an image than this is not zero, it pays to look for the patches that are all zero."""
 
+SPARSE_IMAGES = 16
+"""Few patches are left of such images, so this many go together."""
 
-def patches_of(x: np.ndarray, geometry: Geometry) -> Iterator[tuple[slice, np.ndarray]]:
-    """All the patches, a few images at a time, each time with the rows that they are."""
-    view, pixels = _lines(windows(x, geometry)), math.prod(outputs_of(geometry))
+
+def images_at_a_time(x: np.ndarray, geometry: Geometry) -> int:
+    patches = math.prod(outputs_of(geometry)) * math.prod(taps_of(geometry)) * x.shape[-1]
+    return threads.items_a_part(x, patches)
+
+
+def patches_of(x: np.ndarray, geometry: Geometry) -> np.ndarray:
     width = math.prod(taps_of(geometry)) * x.shape[-1]
-    step = max(PATCH_BYTES // (pixels * width * x.itemsize), 1)
-    for start in range(0, len(x), step):
-        patches = np.ascontiguousarray(view[start : start + step]).view(x.dtype)
-        yield slice(start * pixels, (start + step) * pixels), patches.reshape(-1, width)
+    return np.ascontiguousarray(_lines(windows(x, geometry))).view(x.dtype).reshape(-1, width)
 
 
 def is_sparse(x: np.ndarray) -> bool:

@@ -29,7 +29,7 @@ class Convolution(Rectifier):
         if bias is not None and bias.shape != weight.shape[:1]:
             raise ValueError(f"the bias must have shape {weight.shape[:1]}, not {bias.shape}.")
         self.x, self.weight = x, weight
-        self.kept: list[Any] = []
+        self.kept: dict[int, Any] = {}
         self.y = convolution.forward(x, weight, bias, self.geometry, self.relu, self.kept)
         return self.y
 
