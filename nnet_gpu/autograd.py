@@ -3,6 +3,9 @@
 Calling an `Op` computes a `Tensor` and leaves on it the op that made it. The op in turn holds its
 inputs, so a result is the root of a graph. `Tensor.backward` walks that graph from the newest op to
 the oldest, and has each op turn the gradient of its output into gradients of its inputs.
+
+The core is `Tensor`, `Op.__call__` and `_backpropagate`, in that order. On a first reading, take
+`tracing.call(event, subject, f, *args)` as `f(*args)`, and `streams.join(x)` as `x`.
 """
 
 from __future__ import annotations
@@ -18,7 +21,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from nnet_gpu import device, streams, tracing
+from nnet_gpu import device, guards, streams, tracing
 from nnet_gpu.device import Array
 from nnet_gpu.operators import Operators
 
@@ -34,179 +37,6 @@ def no_grad() -> Iterator[None]:
         yield
     finally:
         grad_enabled.reset(token)
-
-
-class Op:
-    """A differentiable function, written as `forward` and `backward` on raw arrays.
-
-    Every call runs on a fresh shallow copy of the op, so `forward` may keep on `self` whatever
-    `backward` will need. Both can use `self.xp`, which is NumPy or CuPy to match the inputs, and
-    `self.needs_grad`, which says for each input whether its gradient is wanted.
-    """
-
-    exact_backward = True
-    """False says that the gradient is an estimate on purpose, so that checks leave it alone."""
-
-    may_be_view = False
-    """True if the result can share its first input's memory, as a reshape's does."""
-
-    xp: ModuleType
-    needs_grad: tuple[bool, ...]
-    _inputs: list[Any]
-    _time: int
-
-    def forward(self, *inputs: Any, **_: Any) -> Array:
-        raise NotImplementedError(f"{type(self).__name__} needs a forward method.")
-
-    def backward(self, grad: Array) -> Any:
-        """From the gradient of the output, one gradient (or None) for each input."""
-        raise NotImplementedError(f"{type(self).__name__} needs a backward method.")
-
-    def __call__(self, *operands: Any) -> Tensor:
-        op, recording = self.__copy__(), grad_enabled.get()
-        inputs, arrays, needs_grad, op.xp = _unpack(self, operands)
-        op.needs_grad = tuple(needs_grad) if recording else (False,) * len(inputs)
-        output = Tensor.wrap(tracing.call("forward", op, op.forward, *arrays))
-        if op.may_be_view:
-            output.viewed = inputs[0].viewed
-        if recording and True in needs_grad and output.data.dtype.kind == "f":
-            op._inputs, op._time = inputs, next(clock)
-            output.op, output.requires_grad = op, True
-        return output
-
-    def __copy__(self) -> Self:
-        """What `copy.copy` does by default, in a fraction of the time."""
-        op = object.__new__(type(self))
-        op.__dict__ = self.__dict__.copy()
-        if hasattr(self, "__slots__") and isinstance(state := self.__getstate__(), tuple):
-            for name, value in state[1].items():
-                setattr(op, name, value)
-        return op
-
-
-class FusedLoss(Op):
-    """A loss whose forward pass also finds its `slope`: the gradient of the first input.
-
-    A backward pass that starts here has nothing to compute, not even the 1 that it starts from.
-    """
-
-    slope: Array
-    is_root = False
-
-    def scaled_slope(self, grad: Array) -> Array:
-        return self.slope if self.is_root else grad * self.slope
-
-
-def _unpack(op: Op, operands: tuple[Any, ...]) -> tuple[list, list, list[bool], ModuleType]:
-    """An op's inputs, their arrays, which of them want a gradient, and where they all live.
-
-    Arrays become tensors. Numbers stay plain, so that they take the dtype of what they meet.
-    """
-    inputs: list[Any] = []
-    xp: ModuleType | None = None
-    arrays, needs_grad = [], []
-    for x in operands:
-        if not isinstance(x, Tensor):
-            x = x.item() if isinstance(x, np.generic) else x
-            if x is None or isinstance(x, (int, float)):
-                inputs.append(x)
-                arrays.append(x)
-                needs_grad.append(False)
-                continue
-            x = Tensor(x)
-        inputs.append(x)
-        arrays.append(x.data)
-        needs_grad.append(bool(x.requires_grad))
-        before, xp = xp, device.module_of(x.data)
-        if before and before is not xp:
-            raise device.DeviceError(
-                f"{type(op).__name__} got tensors from both the CPU and a GPU. "
-                "Call nn.set_device before making any of them."
-            )
-    if xp is None:
-        return _unpack(op, (Tensor(inputs[0]), *inputs[1:]))
-    return inputs, arrays, needs_grad, xp
-
-
-def _backpropagate(root: Tensor, root_grad: Array) -> None:
-    grads: dict[int, Any] = {}
-    queue: list[tuple[int, int, Tensor]] = []
-
-    def send(tensor: Tensor, grad: Any) -> None:
-        if id(tensor) in grads:
-            grads[id(tensor)] = streams.join(grads[id(tensor)]) + streams.join(grad)
-        else:
-            grads[id(tensor)] = grad
-            # An op is newer than its inputs. Taking the newest first, and the leaves last,
-            # visits each tensor once, after everything that used it.
-            heapq.heappush(queue, (-tensor.op._time if tensor.op else 0, id(tensor), tensor))
-
-    send(root, root_grad)
-    while queue:
-        _, key, tensor = heapq.heappop(queue)
-        arrived = grads.pop(key)
-        grad = streams.join(arrived).astype(tensor.dtype, copy=False)
-        for hook in tensor.hooks:
-            grad = _run_hook(hook, grad)
-        if tensor.op is not None:
-            for source, source_grad in _run_backward(tensor.op, grad):
-                send(source, source_grad)
-        elif tensor.grad is not None:
-            tensor.grad = tensor.grad + grad
-        else:
-            # An op may hand one array to several inputs; a forked result is always a new one.
-            tensor.grad = grad if isinstance(arrived, streams.Pending) else grad.copy()
-
-
-def _run_hook(hook: Callable[[Array], Any], grad: Array) -> Array:
-    replacement = hook(grad)
-    if replacement is None:
-        return grad
-    if getattr(replacement, "shape", None) != grad.shape or isinstance(replacement, Tensor):
-        raise ValueError(f"a hook must return None, or an array of shape {grad.shape}.")
-    return replacement
-
-
-def _run_backward(op: Op, grad: Array) -> list[tuple[Tensor, Any]]:
-    """The inputs of `op` that get a gradient, each with that gradient."""
-    name, inputs = type(op).__name__, op._inputs
-    if not inputs:
-        raise RuntimeError(
-            f"an earlier backward pass went through this {name} and freed it. "
-            "Add the losses up and call backward once, or run the forward pass again."
-        )
-    result = tracing.call("backward", op, functools.partial(_backward_if_still_valid, op), grad)
-    grads = result if isinstance(result, (tuple, list)) else [result]
-    if len(grads) != len(inputs):
-        raise ValueError(
-            f"{name}.backward returned {len(grads)} gradients for {len(inputs)} inputs. "
-            "Return one for each input, or None in its place."
-        )
-    wanted = []
-    for x, x_grad, needed in zip(inputs, grads, op.needs_grad, strict=True):
-        if needed and x_grad is not None:
-            if x_grad.shape != x.data.shape:
-                raise ValueError(
-                    f"{name}.backward returned a gradient of shape {x_grad.shape} "
-                    f"for an input of shape {x.shape}. They must be equal."
-                )
-            wanted.append((x, x_grad))
-    # Let go of the inputs, and of all that forward saved.
-    op.__dict__ = {"_inputs": [], "_time": op._time}
-    return wanted
-
-
-def _backward_if_still_valid(op: Op, grad: Array) -> Any:
-    for x in op._inputs:
-        variable = getattr(x, "viewed", None)
-        if variable is not None and variable.changed_at > op._time:
-            kept = any(x.data is saved for saved in vars(op).values())
-            if kept and op.xp.may_share_memory(x.data, variable.data):
-                raise RuntimeError(
-                    f"a {type(variable).__name__} that this {type(op).__name__} needs has changed "
-                    "since the forward pass. Change it before that, or after backward."
-                )
-    return op.backward(grad)
 
 
 class Tensor(Operators):
@@ -281,45 +111,136 @@ class Tensor(Operators):
         detached.viewed = self.viewed
         return detached
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.data.shape
 
-    @property
-    def ndim(self) -> int:
-        return self.data.ndim
+class Op:
+    """A differentiable function, written as `forward` and `backward` on raw arrays.
 
-    @property
-    def size(self) -> int:
-        return self.data.size
+    Every call runs on a fresh shallow copy of the op, so `forward` may keep on `self` whatever
+    `backward` will need. Both can use `self.xp`, which is NumPy or CuPy to match the inputs, and
+    `self.needs_grad`, which says for each input whether its gradient is wanted.
+    """
 
-    @property
-    def dtype(self) -> np.dtype:
-        return self.data.dtype
+    exact_backward = True
+    """False says that the gradient is an estimate on purpose, so that checks leave it alone."""
 
-    def item(self) -> Any:
-        return to_numpy(self).item()
+    may_be_view = False
+    """True if the result can share its first input's memory, as a reshape's does."""
 
-    def __float__(self) -> float:
-        return float(self.item())
+    xp: ModuleType
+    needs_grad: tuple[bool, ...]
+    _inputs: list[Any]
+    _time: int
 
-    def __bool__(self) -> bool:
-        return bool(to_numpy(self))
+    def forward(self, *inputs: Any, **_: Any) -> Array:
+        raise NotImplementedError(f"{type(self).__name__} needs a forward method.")
 
-    def __len__(self) -> int:
-        return len(self.data)
+    def backward(self, grad: Array) -> Any:
+        """From the gradient of the output, one gradient (or None) for each input."""
+        raise NotImplementedError(f"{type(self).__name__} needs a backward method.")
 
-    def __iter__(self) -> Iterator[Tensor]:
-        # CuPy wraps an index that is out of range, so Python's fallback might never stop.
-        return (self[i] for i in range(len(self)))
+    def __call__(self, *operands: Any) -> Tensor:
+        op, recording = self.__copy__(), grad_enabled.get()
+        inputs, arrays, needs_grad, op.xp = _unpack(self, operands)
+        op.needs_grad = tuple(needs_grad) if recording else (False,) * len(inputs)
+        output = Tensor.wrap(tracing.call("forward", op, op.forward, *arrays))
+        if op.may_be_view:
+            output.viewed = inputs[0].viewed
+        if recording and True in needs_grad and output.data.dtype.kind == "f":
+            op._inputs, op._time = inputs, next(clock)
+            output.op, output.requires_grad = op, True
+        return output
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.asarray(to_numpy(self), dtype)
+    def __copy__(self) -> Self:
+        """What `copy.copy` does by default, in a fraction of the time."""
+        op = object.__new__(type(self))
+        op.__dict__ = self.__dict__.copy()
+        if hasattr(self, "__slots__") and isinstance(state := self.__getstate__(), tuple):
+            for name, value in state[1].items():
+                setattr(op, name, value)
+        return op
 
-    def __repr__(self) -> str:
-        values = np.array2string(device.to_host(self.data), separator=", ")
-        tracked = ", requires_grad=True" if self.requires_grad else ""
-        return f"{type(self).__name__}({values}, dtype={self.dtype}{tracked})"
+
+def _backpropagate(root: Tensor, root_grad: Array) -> None:
+    grads: dict[int, Any] = {}
+    queue: list[tuple[int, int, Tensor]] = []
+
+    def send(tensor: Tensor, grad: Any) -> None:
+        if id(tensor) in grads:
+            grads[id(tensor)] = streams.join(grads[id(tensor)]) + streams.join(grad)
+        else:
+            grads[id(tensor)] = grad
+            # An op is newer than its inputs. Taking the newest first, and the leaves last,
+            # visits each tensor once, after everything that used it.
+            heapq.heappush(queue, (-tensor.op._time if tensor.op else 0, id(tensor), tensor))
+
+    send(root, root_grad)
+    while queue:
+        _, key, tensor = heapq.heappop(queue)
+        arrived = grads.pop(key)
+        grad = streams.join(arrived).astype(tensor.dtype, copy=False)
+        for hook in tensor.hooks:
+            grad = guards.run_hook(hook, grad)
+        if tensor.op is not None:
+            for source, source_grad in _run_backward(tensor.op, grad):
+                send(source, source_grad)
+        elif tensor.grad is not None:
+            tensor.grad = tensor.grad + grad
+        else:
+            # An op may hand one array to several inputs; a forked result is always a new one.
+            tensor.grad = grad if isinstance(arrived, streams.Pending) else grad.copy()
+
+
+def _run_backward(op: Op, grad: Array) -> list[tuple[Tensor, Any]]:
+    """The inputs of `op` that get a gradient, each with that gradient."""
+    guards.require_not_freed(op)
+    result = tracing.call("backward", op, functools.partial(guards.backward_if_valid, op), grad)
+    wanted = guards.wanted_gradients(op, result)
+    op.__dict__ = {"_inputs": [], "_time": op._time}  # Let go of all that forward saved.
+    return wanted
+
+
+def _unpack(op: Op, operands: tuple[Any, ...]) -> tuple[list, list, list[bool], ModuleType]:
+    """An op's inputs, their arrays, which of them want a gradient, and where they all live.
+
+    Arrays become tensors. Numbers stay plain, so that they take the dtype of what they meet.
+    """
+    inputs: list[Any] = []
+    xp: ModuleType | None = None
+    arrays, needs_grad = [], []
+    for x in operands:
+        if not isinstance(x, Tensor):
+            x = x.item() if isinstance(x, np.generic) else x
+            if x is None or isinstance(x, (int, float)):
+                inputs.append(x)
+                arrays.append(x)
+                needs_grad.append(False)
+                continue
+            x = Tensor(x)
+        inputs.append(x)
+        arrays.append(x.data)
+        needs_grad.append(bool(x.requires_grad))
+        before, xp = xp, device.module_of(x.data)
+        if before and before is not xp:
+            raise device.DeviceError(
+                f"{type(op).__name__} got tensors from both the CPU and a GPU. "
+                "Call nn.set_device before making any of them."
+            )
+    if xp is None:
+        return _unpack(op, (Tensor(inputs[0]), *inputs[1:]))
+    return inputs, arrays, needs_grad, xp
+
+
+class FusedLoss(Op):
+    """A loss whose forward pass also finds its `slope`: the gradient of the first input.
+
+    A backward pass that starts here has nothing to compute, not even the 1 that it starts from.
+    """
+
+    slope: Array
+    is_root = False
+
+    def scaled_slope(self, grad: Array) -> Array:
+        return self.slope if self.is_root else grad * self.slope
 
 
 def as_tensor(value: Any) -> Tensor:

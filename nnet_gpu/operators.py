@@ -1,10 +1,14 @@
-"""How a Tensor spells the functions of `ops`: as operators, and as NumPy's methods."""
+"""What makes a Tensor feel like an array: its attributes, and `ops` as operators and methods."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 import nnet_gpu  # The ops are built on Tensor, so they are looked up only when called.
+from nnet_gpu import device
 
 if TYPE_CHECKING:
     from nnet_gpu.autograd import Tensor
@@ -13,9 +17,52 @@ Axes = int | tuple[int, ...] | None
 
 
 class Operators:
+    data: device.Array
+    requires_grad: bool
+
     # Makes `array * tensor` come to __rmul__, where NumPy would loop over the tensor.
     __array_ufunc__ = None
     __hash__ = object.__hash__
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.data.shape
+
+    @property
+    def ndim(self) -> int:
+        return self.data.ndim
+
+    @property
+    def size(self) -> int:
+        return self.data.size
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.data.dtype
+
+    def item(self) -> Any:
+        return nnet_gpu.to_numpy(self).item()
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __bool__(self) -> bool:
+        return bool(nnet_gpu.to_numpy(self))
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def __iter__(self) -> Iterator[Tensor]:
+        # CuPy wraps an index that is out of range, so Python's fallback might never stop.
+        return (self[i] for i in range(len(self)))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(nnet_gpu.to_numpy(self), dtype)
+
+    def __repr__(self) -> str:
+        values = np.array2string(device.to_host(self.data), separator=", ")
+        tracked = ", requires_grad=True" if self.requires_grad else ""
+        return f"{type(self).__name__}({values}, dtype={self.dtype}{tracked})"
 
     def __add__(self, other: Any) -> Tensor:
         return nnet_gpu.ops.add(self, other)

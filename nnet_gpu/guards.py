@@ -1,0 +1,63 @@
+"""The mistakes that a backward pass catches, each with its remedy. Autograd reads without them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from nnet_gpu.device import Array
+from nnet_gpu.operators import Operators
+
+if TYPE_CHECKING:
+    from nnet_gpu.autograd import Op, Tensor
+
+
+def require_not_freed(op: Op) -> None:
+    if not op._inputs:
+        raise RuntimeError(
+            f"an earlier backward pass went through this {type(op).__name__} and freed it. "
+            "Add the losses up and call backward once, or run the forward pass again."
+        )
+
+
+def backward_if_valid(op: Op, grad: Array) -> Any:
+    for x in op._inputs:
+        variable = getattr(x, "viewed", None)
+        if variable is not None and variable.changed_at > op._time:
+            kept = any(x.data is saved for saved in vars(op).values())
+            if kept and op.xp.may_share_memory(x.data, variable.data):
+                raise RuntimeError(
+                    f"a {type(variable).__name__} that this {type(op).__name__} needs has changed "
+                    "since the forward pass. Change it before that, or after backward."
+                )
+    return op.backward(grad)
+
+
+def wanted_gradients(op: Op, result: Any) -> list[tuple[Tensor, Any]]:
+    """From what `op.backward` returned: each input that wants a gradient, with that gradient."""
+    name, inputs = type(op).__name__, op._inputs
+    grads = result if isinstance(result, (tuple, list)) else [result]
+    if len(grads) != len(inputs):
+        raise ValueError(
+            f"{name}.backward returned {len(grads)} gradients for {len(inputs)} inputs. "
+            "Return one for each input, or None in its place."
+        )
+    wanted = []
+    for x, x_grad, needed in zip(inputs, grads, op.needs_grad, strict=True):
+        if needed and x_grad is not None:
+            if x_grad.shape != x.data.shape:
+                raise ValueError(
+                    f"{name}.backward returned a gradient of shape {x_grad.shape} "
+                    f"for an input of shape {x.shape}. They must be equal."
+                )
+            wanted.append((x, x_grad))
+    return wanted
+
+
+def run_hook(hook: Callable[[Array], Any], grad: Array) -> Array:
+    replacement = hook(grad)
+    if replacement is None:
+        return grad
+    if getattr(replacement, "shape", None) != grad.shape or isinstance(replacement, Operators):
+        raise ValueError(f"a hook must return None, or an array of shape {grad.shape}.")
+    return replacement
