@@ -5,15 +5,48 @@ from __future__ import annotations
 import contextlib
 import copy
 import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+import gymnasium
 import numpy as np
 
 from agents.training.evaluation import MOST_STEPS
+from envs.atari_env import AtariEnv
 
 if TYPE_CHECKING:
     from agents.agent import Agent
+
+
+class Turn(NamedTuple):
+    observation: Any
+    action: Any
+    reward: float
+    next_observation: Any
+    terminated: bool
+    """On Atari, perhaps only a life was lost."""
+    truncated: bool
+    is_last: bool
+    score: float
+    """So far, and unclipped."""
+
+
+def turns(env: gymnasium.Env, observation: Any, choose: Callable[[Any], Any]) -> Iterator[Turn]:
+    """From the observation that a reset gave, to the end of the whole game."""
+    score, is_last = 0.0, False
+    while not is_last:
+        action = choose(observation)
+        following, reward, *endings, info = env.step(action)
+        terminated, truncated = map(bool, endings)
+        if isinstance(env, AtariEnv):
+            score, is_last = float(info["score"]), env.game.over
+        else:
+            score, is_last = score + float(reward), terminated or truncated
+        yield Turn(
+            observation, action, float(reward), following, terminated, truncated, is_last, score
+        )
+        observation = following
 
 
 @dataclass
@@ -29,6 +62,13 @@ class History:
 
     def __len__(self) -> int:
         return len(self.actions)
+
+    def add(self, turn: Turn) -> None:
+        self.observations.append(copy.deepcopy(turn.next_observation))  # An env may reuse it.
+        self.actions.append(turn.action)
+        self.rewards.append(turn.reward)
+        self.score += turn.reward
+        self.terminated, self.truncated = turn.terminated, turn.truncated
 
 
 def play(
@@ -48,15 +88,10 @@ def play(
         while len(games) < episodes and steps > 0:
             first, _ = env.reset(seed=int(rng.integers(2**31)))
             games.append(game := History([copy.deepcopy(first)]))
-            while steps > 0 and not (game.terminated or game.truncated):
-                game.actions.append(agent._predict(game.observations[-1], rng, not deterministic))
-                observation, reward, terminated, truncated, _ = env.step(game.actions[-1])
-                game.observations.append(copy.deepcopy(observation))  # An env may reuse it.
-                game.rewards.append(float(reward))
-                game.score += float(reward)
-                game.terminated, game.truncated, steps = (
-                    bool(terminated),
-                    bool(truncated),
-                    steps - 1,
-                )
+            for turn in turns(
+                env, first, lambda seen: agent._predict(seen, rng, not deterministic)
+            ):
+                game.add(turn)
+                if (steps := steps - 1) <= 0:
+                    break
     return games

@@ -76,7 +76,7 @@ class Task:
     def make_for_whole_games(self, time_limit: int) -> gymnasium.Env:
         """Its episodes are whole games, and its rewards their unclipped points."""
         if not self.game:
-            return _limited(self.make(), time_limit)
+            return limited(self.make(), time_limit)
         rules = {f.name: getattr(self.protocol, f.name) for f in dataclasses.fields(AtariProtocol)}
         rules |= {"terminal_on_life_loss": False, "clip_rewards": False}
         return AtariEnv(self.game, AtariProtocol(**rules))
@@ -97,7 +97,7 @@ class Task:
         if self.game:
             return AtariPool(self.game, self.protocol, count, seed, workers)
         makers = itertools.islice(itertools.cycle(self.copies or [self.make]), count)
-        made = [_limited(make(), time_limit) for make in makers]
+        made = [limited(make(), time_limit) for make in makers]
         if len({id(env.unwrapped) for env in made}) < count:
             raise ValueError(
                 "the env's function returned the same environment twice. Make a new one inside "
@@ -139,7 +139,8 @@ def _makers_in(vector: Any) -> list[Callable[[], gymnasium.Env]]:
     )
 
 
-def _limited(env: gymnasium.Env, steps: int) -> gymnasium.Env:
+def limited(env: gymnasium.Env, steps: int) -> gymnasium.Env:
+    """With a time limit of so many steps, unless it has one already."""
     inner = env
     while isinstance(inner, gymnasium.Wrapper) and not isinstance(inner, TimeLimit):
         inner = inner.env

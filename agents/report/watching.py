@@ -1,7 +1,6 @@
 """One agent playing one game at a time, with all that a viewer might want to see of it."""
 
 import contextlib
-import itertools
 import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -10,10 +9,11 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from agents import extras
+from agents import extras, playing
 from agents.agent import Agent
 from agents.training.evaluation import MOST_STEPS
 from envs.atari_env import AtariEnv
+from envs.task import limited
 
 ATARI_FRAME_RATE = 60
 
@@ -53,16 +53,16 @@ class Player:
     def __init__(self, agent: Agent, seed: int, filmed: bool = False) -> None:
         self.agent, self.filmed = agent, filmed
         self.rng = np.random.default_rng(seed)
-        self.env = _make_drawable(agent) if filmed else agent.task.make()
+        self.env = limited(_make_drawable(agent) if filmed else agent.task.make(), MOST_STEPS)
         is_atari = isinstance(self.env, AtariEnv)
         self.frame_rate = ATARI_FRAME_RATE if is_atari else self.env.metadata.get("render_fps", 30)
         self.action_names = action_names(self.env)
-        spec = self.env.spec
-        self.most_steps = None if is_atari or (spec and spec.max_episode_steps) else MOST_STEPS
+        self._q_values: np.ndarray | None = None
+        """Those of the last choice."""
 
     def game(self) -> Iterator[Moment]:
         """A whole game, with the chance of a random action that evaluation has."""
-        agent, env, space = self.agent, self.env, self.agent.task.action_space
+        env, space = self.env, self.agent.task.action_space
         observation, _ = env.reset(seed=int(self.rng.integers(2**31)))
         screens: list[np.ndarray] = []
         if self.filmed and isinstance(env, AtariEnv):
@@ -70,33 +70,25 @@ class Player:
         elif self.filmed:
             screens.append(self._screen(observation))
         first_action = int(space.start) if isinstance(space, Discrete) else 0
-        score = 0.0
-        for steps in itertools.count(1):
-            q_values = agent.q_values(observation) if has_q_values(agent) else None  # type: ignore[attr-defined]
-            action = self._choose(observation, q_values)
-            following, reward, terminated, truncated, info = env.step(action)
-            if isinstance(env, AtariEnv):
-                score, is_last = float(info["score"]), env.game.over
-            else:
-                score += float(reward)
-                is_last = terminated or truncated or steps == self.most_steps
-                screens += [self._screen(following)] if self.filmed else []
-            outcome = float(reward), bool(terminated), bool(is_last), score
-            yield Moment(observation, q_values, action - first_action, *outcome, screens.copy())
-            if is_last:
-                return
-            observation = following
+        for turn in playing.turns(env, observation, self._choose):
+            if self.filmed and not isinstance(env, AtariEnv):
+                screens.append(self._screen(turn.next_observation))
+            outcome = turn.reward, turn.terminated, turn.is_last, turn.score
+            action = turn.action - first_action
+            yield Moment(turn.observation, self._q_values, action, *outcome, screens.copy())
             screens.clear()
 
     def close(self) -> None:
         self.env.close()
 
-    def _choose(self, observation: Any, q_values: np.ndarray | None) -> Any:
+    def _choose(self, observation: Any) -> Any:
+        if has_q_values(self.agent):
+            self._q_values = self.agent.q_values(observation)  # type: ignore[attr-defined]
         space, epsilon = self.agent.task.action_space, getattr(self.agent.config, "eval_epsilon", 0)
         if isinstance(space, Discrete) and self.rng.random() < epsilon:
             return int(space.start + self.rng.integers(space.n))
-        if isinstance(space, Discrete) and q_values is not None:  # Which saves a second pass.
-            return int(space.start + q_values.argmax())
+        if isinstance(space, Discrete) and self._q_values is not None:  # Which saves a second pass.
+            return int(space.start + self._q_values.argmax())
         return self.agent.predict(observation)
 
     def _screen(self, observation: Any) -> np.ndarray:
