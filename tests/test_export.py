@@ -221,6 +221,16 @@ def test_a_custom_op_is_named_and_custom_code_is_asked_for(tmp_path, capsys):
     assert not list(tmp_path.glob("*.onnx"))
 
 
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_weights_that_have_diverged_are_refused(value, tmp_path, capsys):
+    agent = agents.DQN("CartPole-v1")
+    agent.online.head.bias.assign(np.array([0, value]))
+    agent.save(tmp_path / "model.safetensors")
+    assert main(["export", str(tmp_path)]) == 2
+    assert "NaN or infinite" in capsys.readouterr().err
+    assert not list(tmp_path.glob("*.onnx"))
+
+
 def test_a_file_that_was_not_named_is_replaced_only_if_it_is_ours(tmp_path):
     agents.DQN("CartPole-v1").save(tmp_path / "a.safetensors")
     assert [main(["export", str(tmp_path / "a.safetensors")]) for _ in range(2)] == [0, 0]

@@ -15,7 +15,7 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 
 import agents
 import nnet_gpu as nn
-from agents.cli import COMMANDS
+from agents.cli import COMMANDS, main
 from agents.report import keepsakes
 from agents.report.events import TensorBoard
 from nnet_gpu import layers, ops, tracing
@@ -168,3 +168,12 @@ def test_training_does_not_import_pytorch_even_where_it_is_installed(tmp_path):
     imported = imported_by(f"train {CARTPOLE} -n 2 --run-dir {tmp_path / 'run'}")
     assert "tensorboardX" in imported
     assert "torch" not in imported
+
+
+@pytest.mark.parametrize("command", ["plot", "report"])
+def test_an_env_or_a_model_that_no_run_would_use_is_refused(command, capsys):
+    assert train(CARTPOLE, "-n", 60, "--run-dir", "run") == 0
+    for unused in (["--env", "Acrobot-v1"], ["--model", "net.py"]):
+        assert main([command, "run", *unused]) == 2
+        assert f"{unused[0]} would do nothing here" in capsys.readouterr().err
+    assert main(["plot", "run", "--env", "cartpole"]) == 0

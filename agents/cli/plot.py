@@ -56,7 +56,26 @@ def find_runs(given: dict[str, Any], config: CurveConfig, loading: saved.Loading
     from agents.report import runs
 
     timed = config.x_axis == "time"
-    return runs.find(given["paths"], given.get("label", ()), loading.env or None, timed)
+    found = runs.find(given["paths"], given.get("label", ()), loading.env or None, timed)
+    _refuse_unused_code(found, loading)
+    return found
+
+
+def _refuse_unused_code(found: list["Run"], loading: saved.Loading) -> None:
+    from envs import names
+
+    if loading.model and not any(run.config.get("model") for run in found):
+        raise ValueError("--model would do nothing here: no run has a torso of your own.")
+    envs = [run.config.get("env") for run in found]
+    if (
+        loading.env
+        and not any(map(names.is_code, envs))
+        and {*envs} != {names.resolve(loading.env)}
+    ):
+        raise ValueError(
+            "--env would do nothing here: each run names its env, and is shown on that. To choose "
+            "among runs, give their folders."
+        )
 
 
 def load_run(run: "Run", loading: saved.Loading) -> "Agent":

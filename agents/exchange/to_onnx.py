@@ -35,6 +35,8 @@ def export(agent: Agent, path: str | os.PathLike[str]) -> Any:
     """Write the agent's network, from a batch of raw observations. Returns the ONNX model."""
     onnx = extras.require("onnx", "onnx", "export")
     network, task = network_of(agent), agent.task
+    if not all(np.isfinite(nn.to_numpy(weights)).all() for weights in network.parameters()):
+        raise ExportError("some of the weights are NaN or infinite. Export an earlier model.")
     shape = task.observation_space.shape if task.has_images else agent.interface.input_shape
     assert shape
     with device.using(agent.device):
