@@ -9,6 +9,16 @@ from nnet_gpu import device
 from nnet_gpu.device import Array
 from nnet_gpu.random import default_generator, host_generator
 
+__all__ = [
+    "Initializer",
+    "fan_in_uniform",
+    "kaiming_normal",
+    "kaiming_uniform",
+    "orthogonal",
+    "xavier_normal",
+    "xavier_uniform",
+]
+
 Initializer = Callable[[tuple[int, ...]], Array]
 
 
