@@ -98,7 +98,7 @@ class Worker:
         self.replies = cast(IO[bytes], self.process.stdout)
         self.poll = select.poll() if hasattr(select, "poll") else None  # Windows has none.
         if self.poll:
-            self.poll.register(self.replies, select.POLLIN)
+            self.poll.register(self.replies, select.POLLIN)  # type: ignore[attr-defined, unused-ignore]
 
     def order(self, word: bytes, values: dict[str, Any] | None = None) -> None:
         with contextlib.suppress(OSError):  # If it has ended, `read` says so.
