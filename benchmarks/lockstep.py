@@ -98,7 +98,7 @@ class WatchedReplay(Replay):
         super()._append(closed, oldest_frame)
 
     def _pick(self) -> Array:
-        bits = super()._pick()
+        bits = self.generator.bits(self.batch_size)  # What the sampling kernel would draw.
         rows = self.first + (bits % len(self)).astype(int)
         self.tape.batches.append(np.take(self.step_by_row, rows))
         return bits

@@ -23,7 +23,7 @@ COLOURS = {
     "weight gradient": "#f2a7b3",
     "optimizer": "#a8dfbf",
 }
-KERNELS = {"draw_bits": "replay", "sample": "replay", "collect": "optimizer", "update": "optimizer"}
+KERNELS = {"sample": "replay", "collect": "optimizer", "update": "optimizer"}
 WIDTH, HEIGHT = 0.8, 0.56
 
 
