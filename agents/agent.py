@@ -15,7 +15,6 @@ from agents.actions import as_plain
 from agents.config import AgentConfig
 from agents.custom_model import CustomModel
 from agents.errors import DivergedError
-from agents.exploration import epsilon_greedy
 from agents.interface import Interface
 from agents.stacks import HostStacks
 from agents.training import evaluation, loop
@@ -284,25 +283,9 @@ class Agent(abc.ABC):
     def _evaluate(self, episodes: int, seed: int, give_up: Callable[[], bool]) -> list[float]:
         if not episodes or give_up():
             return []
-        count = min(episodes, evaluation.MOST_ENVS)
-        envs = self.task.start(
-            count, (seed, Stream.EVALUATION_ENVS), self.config.workers, evaluation.MOST_STEPS
-        )
-        with self._computing(seed), contextlib.closing(envs):
-            envs, rng = (
-                self.interface.wrap(envs, False),
-                np.random.default_rng((seed, Stream.EVALUATION)),
-            )
-            stacks = self._new_stacks(envs.receive()["frame"])
-            epsilon = getattr(self.config, "eval_epsilon", 0.0)
-
-            def best() -> np.ndarray:
-                return self._actions_for(stacks.observations, rng, explore=False)
-
-            policy = evaluation.Policy(
-                lambda: epsilon_greedy(best, count, self.actions, epsilon, rng), stacks.see
-            )
-            return evaluation.play(envs, count, policy, episodes, give_up)
+        rng = np.random.default_rng((seed, Stream.EVALUATION))
+        with self._computing(seed):
+            return evaluation.play(self, episodes, (seed, Stream.EVALUATION_ENVS), rng, give_up)
 
     def _set_model(self, values: state.State) -> None:
         names = self._listed("model_attributes")

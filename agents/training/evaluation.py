@@ -1,11 +1,18 @@
-"""Playing whole games to score a policy."""
+"""Playing whole games to score an agent."""
 
+from __future__ import annotations
+
+import contextlib
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from envs.vector import VectorEnv, idle_action
+from agents.exploration import epsilon_greedy
+from envs.vector import idle_action
+
+if TYPE_CHECKING:
+    from agents.agent import Agent
 
 MOST_ENVS = 16
 """Fixed, so that the scores do not depend on the machine."""
@@ -14,26 +21,33 @@ MOST_STEPS = 10_000
 """For a Gymnasium env with no time limit, in which a greedy policy could circle for ever."""
 
 
-class Policy(NamedTuple):
-    act: Callable[[], np.ndarray]
-    see: Callable[[np.ndarray], object]
-
-
 def play(
-    envs: VectorEnv, count: int, policy: Policy, episodes: int, give_up: Callable[[], bool] = bool
+    agent: Agent,
+    episodes: int,
+    envs_seed: tuple[int, ...],
+    rng: np.random.Generator,
+    give_up: Callable[[], bool],
 ) -> list[float]:
     """Env i plays games i, i + count and so on. Taking the first to end would favour short ones."""
-    returns = [0.0] * episodes
-    playing = np.arange(count)
-    while (playing < episodes).any():
-        if give_up():
-            return []
-        actions = np.array(policy.act())
-        actions[playing >= episodes] = idle_action(actions)
-        envs.send(actions)
-        step = envs.receive()
-        policy.see(step)
-        for env in np.flatnonzero(step["restarted"]):
-            returns[playing[env]] = float(step["score"][env])
-            playing[env] += count
+    count, epsilon = min(episodes, MOST_ENVS), getattr(agent.config, "eval_epsilon", 0.0)
+    returns, playing = [0.0] * episodes, np.arange(count)
+    started = agent.task.start(count, envs_seed, agent.config.workers, MOST_STEPS)
+    with contextlib.closing(started):
+        envs = agent.interface.wrap(started, is_training=False)
+        stacks = agent._new_stacks(envs.receive()["frame"])
+
+        def best() -> np.ndarray:
+            return agent._actions_for(stacks.observations, rng, explore=False)
+
+        while (playing < episodes).any():
+            if give_up():
+                return []
+            actions = np.array(epsilon_greedy(best, count, agent.actions, epsilon, rng))
+            actions[playing >= episodes] = idle_action(actions)
+            envs.send(actions)
+            step = envs.receive()
+            stacks.see(step)
+            for env in np.flatnonzero(step["restarted"]):
+                returns[playing[env]] = float(step["score"][env])
+                playing[env] += count
     return returns
