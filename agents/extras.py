@@ -5,7 +5,7 @@ from types import ModuleType
 
 from nnet_gpu import shell
 
-PACKAGES = {"onnx": "onnx", "video": "av pygame-ce"}
+PACKAGES = {"onnx": "onnx", "ray": "ray", "slurm": "submitit", "video": "av pygame-ce"}
 """Named one by one, so that the command works with no checkout at hand."""
 
 

@@ -20,6 +20,7 @@ REMEDIES[errno.EROFS] = "Make that disk writable, or use another."
 
 COMMANDS = {
     "train": "train an agent, and write a run folder",
+    "sweep": "train every combination of agents, games and seeds, here or on a cluster",
     "play": "watch an agent, or film it",
     "evaluate": "score an agent on whole games",
     "plot": "draw curves, scores, or the inside of a network",

@@ -33,7 +33,7 @@ OwnAgent = type[Agent] | None
 
 def train(
     typed: dict[str, Any], own_agent: OwnAgent = None, callbacks: Iterable[Callback] = ()
-) -> Run | None:
+) -> None:
     """`own_agent` takes the place of --agent."""
     callbacks = [ProgressReport(), *callbacks]
     # Everything that can be refused is refused here, before any file is made or changed.
@@ -46,7 +46,7 @@ def train(
             if own.get("check") and isinstance(agent, NetworkAgent):
                 count = sum(parameter.size for parameter in agent.network.parameters())
                 say(f"no fault found on {agent.device.name}; the network has {count:,} parameters")
-                return None
+                return
             run = starting.new_run(agent, own.get("run_dir"), callbacks, **run_values)
     except REFUSALS as error:
         raise BadInput(error) from None
@@ -60,7 +60,6 @@ def train(
             raise
     say(f"time went to {_shares(run.agent.stopwatch.seconds)}")
     say(f"saved to {run.folder.path}")
-    return run
 
 
 def rehearse(typed: dict[str, Any], own_agent: OwnAgent, on_gpu: bool) -> tuple[Agent, RunSettings]:

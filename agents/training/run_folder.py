@@ -19,6 +19,7 @@ FORMAT_VERSION = 1
 BEST_FILE = "best.safetensors"
 CONFIG_FILE = "config.json"
 EPISODES_FILE = "episodes.csv"
+LOCK_FILE = ".lock"
 SUMMARY_FILE = "summary.json"
 
 
@@ -28,7 +29,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path, self.checkpoints = path, Checkpoints(path / "checkpoint")
         # The system's own lock, which ends with its process, however that dies.
-        self._lock = filelock.FileLock(path / ".lock", timeout=0, thread_local=False)
+        self._lock = filelock.FileLock(path / LOCK_FILE, timeout=0, thread_local=False)
 
     @classmethod
     def create(cls, path: Path) -> "RunFolder":

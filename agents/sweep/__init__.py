@@ -1,0 +1,1 @@
+"""Many runs from one command: a grid, a plan, and an engine that gives each run a process."""

@@ -1,0 +1,255 @@
+"""From a grid to runs: each checked, sized, named, and matched to any that the folder has."""
+
+import dataclasses
+import itertools
+import json
+import re
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from agents import settings
+from agents.agent import Agent
+from agents.cli import training
+from agents.cli.sweep import SweepConfig
+from agents.cli.train import CONFIG_TYPES, RunConfig
+from agents.config import RunSettings
+from agents.configuring import IdleSetting
+from agents.errors import RunWarning
+from agents.network_agent import NetworkAgent
+from agents.registry import AGENTS
+from agents.replay_agent import ReplayAgent
+from agents.report.reference import describe
+from agents.settings import flag
+from agents.sweep import grid
+from agents.sweep.folder import Stored
+from agents.sweep.job import Job, job_file, read_status
+from agents.sweep.own_agent import own_agent
+from agents.sweep.placement import Need
+from agents.training import own_code
+from envs import names
+from nnet_gpu import nests
+
+Settings = dict[str, Any]
+
+FREE = ("total_timesteps", "workers", "replay_on", *settings.defaults(RunSettings))
+"""With another value of these, a run is still the same run."""
+NAMED = ("env", "agent", "seed")
+LONGEST_NAME = 120
+
+PROCESS, IMAGES = 400_000_000, 400_000_000
+"""Bytes for the interpreter and its libraries, and for batches of pictures."""
+COPIES_IN_MEMORY, COPIES_ON_DISK = 12, 12
+"""Of the weights: in networks, gradients, moments and a save; in two checkpoints and two models."""
+CORES_FOR_A_GPU = 8
+
+
+@dataclass(frozen=True)
+class Run:
+    given: Settings
+    """From the grid, less what would do nothing here."""
+    config: Settings
+    """All its settings, as it would have them alone on this machine."""
+    code: dict[str, str]
+    need: Need
+    name: str = ""
+
+    def job(self, sweep_dir: Path, options: SweepConfig) -> Job:
+        pinned = {name: self.config[name] for name in ("threads", "device", "workers")}
+        if self.need.emulators and "workers" not in self.given:
+            del pinned["workers"]  # One for each core that it gets, which changes no result.
+        agent = self.given["agent"]
+        to_start = _for_train(self.given) | pinned | ({} if options.check else {"check": False})
+        to_resume = {name: self.config[name] for name in FREE if name in self.config}
+        del to_resume["workers"]
+        to_resume |= {name: self.given[name] for name in ("env", "model") if name in self.given}
+        to_resume |= pinned | {"allow_changed_code": options.allow_changed_code}
+        goal = [self.config["total_timesteps"], self.config["eval_episodes"]]
+        return Job(str(sweep_dir.absolute()), self.name, agent, to_start, to_resume, goal)
+
+    def stored(self) -> Settings:
+        return {"given": self.given, "config": self.config, "code": self.code}
+
+
+class Planner:
+    def __init__(self, options: SweepConfig, has_gpus: Callable[[], bool]) -> None:
+        self.options, self.has_gpus = options, has_gpus
+        self._rehearsed: dict[str, Run] = {}
+        self._idle: dict[str, IdleSetting] = {}
+
+    def runs_of(self, axes: grid.Axes) -> list[Run]:
+        """Those that differ. A setting goes only to the runs that it would do something for."""
+        runs: dict[str, Run] = {}
+        used = set()
+        varied = [name for name, values in axes.items() if len(values) > 1]
+        combinations = grid.combinations(axes)
+        for typed in combinations:
+            try:
+                run = self._rehearse(typed)
+            except training.REFUSALS as error:
+                which = " ".join(f"{flag(name)} {describe(typed[name])}" for name in varied)
+                is_clear = not which or " must be " in str(error)
+                raise ValueError(error if is_clear else f"with {which}: {error}") from None
+            runs.setdefault(_key(run.config), run)
+            used |= {_key([name, typed[name]]) for name in run.given}
+        for name, values in axes.items():
+            if any(_key([name, value]) not in used for value in values):
+                raise self._idle[name]
+        threads = [run.config["threads"] for run in runs.values() if not run.need.gpu]
+        if 0 < self.options.cores_per_run < max(threads, default=0):
+            slow = f"{max(threads)} threads on fewer cores are very slow. Lower --threads too."
+            warnings.warn(slow, RunWarning, stacklevel=1)
+        return list(runs.values())
+
+    def match(self, runs: list[Run], stored: Stored, sweep_dir: Path) -> list[Run]:
+        """With their names. A run that the folder has keeps its name, threads and device."""
+        left, found = dict(stored), {}
+        for ignored in ((), FREE):  # An exact match comes first, for a grid over one of those.
+            by_key: dict[str, list[str]] = {}
+            for name, old in left.items():
+                for key in _identities(old, ignored):
+                    by_key.setdefault(key, []).append(name)
+            for i, run in enumerate(runs):
+                alike = (
+                    n for key in _identities(run.stored(), ignored) for n in by_key.get(key, ())
+                )
+                for name in () if i in found else alike:
+                    if name in left and _can_become(run, left[name], sweep_dir, name):
+                        found[i] = self._continuing(run, name, left.pop(name))
+                        break
+        varied = grid.varying(
+            [run.given for run in runs] + [old["given"] for old in stored.values()]
+        )
+        taken = {name.lower() for name in stored}
+        return [found.get(i) or _named(run, varied, taken) for i, run in enumerate(runs)]
+
+    def _continuing(self, run: Run, name: str, old: Settings) -> Run:
+        kept = {setting: old["config"][setting] for setting in ("threads", "device")}
+        if not kept.items() <= run.config.items():
+            run = dataclasses.replace(self._rehearse(run.given | kept), given=run.given)
+        code = old.get("code", run.code)
+        if code != run.code and not self.options.allow_changed_code:
+            warnings.warn(
+                f"your code has changed since {name} was planned.", RunWarning, stacklevel=1
+            )
+        return dataclasses.replace(run, name=name)
+
+    def _rehearse(self, typed: Settings) -> Run:
+        """Once for all the seeds, since making an agent takes up to a second."""
+        seed = settings.read(CONFIG_TYPES[0], {"seed": typed["seed"]})
+        rest = {name: value for name, value in typed.items() if name != "seed"}
+        if (key := _key(rest)) not in self._rehearsed:
+            self._rehearsed[key] = self._without_idle_settings(_tidied(rest))
+        run = self._rehearsed[key]
+        return dataclasses.replace(run, given=run.given | seed, config=run.config | seed)
+
+    def _without_idle_settings(self, given: Settings) -> Run:
+        kind = own_agent(given["agent"]) or AGENTS[given["agent"]]
+        device = given.get("device", "auto")
+        on_gpu = device == "cuda" or (
+            device == "auto" and issubclass(kind, NetworkAgent) and self.has_gpus()
+        )
+        while True:
+            try:
+                agent, run_settings = training.rehearse(
+                    _for_train(given), own_agent(given["agent"]), on_gpu
+                )
+                break
+            except IdleSetting as error:
+                if error.name not in given:
+                    raise
+                self._idle[error.name] = error
+                del given[error.name]
+        config = (
+            {name: given[name] for name in ("agent", "model", "init_from") if name in given}
+            | {"env": agent.task.name}
+            | dataclasses.asdict(agent.config)
+            | dataclasses.asdict(run_settings)
+            | {"device": "cuda" if on_gpu else "cpu"}
+        )
+        given, config = json.loads(json.dumps([given, config]))  # As they will be read back.
+        return Run(given, config, own_code.hashes(agent), _need(agent, on_gpu, self.options))
+
+
+def _tidied(typed: Settings) -> Settings:
+    """One spelling for each value, and paths that hold from any folder."""
+    own = own_agent(str(typed["agent"]))
+    types = [RunConfig, RunSettings, *CONFIG_TYPES, *([own.config_type] if own else [])]
+    known = set().union(*map(settings.names, types))
+    given: Settings = {}
+    for each in settings.read_each(
+        types, {n: v for n, v in _for_train(typed).items() if n in known}
+    ):
+        given |= each
+    given |= {"env": names.resolve(given["env"])} | ({"agent": typed["agent"]} if own else {})
+    for name in given.keys() & {"model", "init_from", "config", *(["agent"] if own else [])}:
+        given[name] = str(Path(given[name].strip()).expanduser().absolute())
+    if "device" in given:
+        given["device"] = settings.spelled(given["device"]).replace("gpu", "cuda")
+        if given["device"] not in ("auto", "cpu", "cuda"):
+            raise ValueError(
+                f"in a sweep --device must be auto, cpu or cuda, not {typed['device']!r}. Choose "
+                "among GPUs with CUDA_VISIBLE_DEVICES."
+            )
+    return {name: given[name] for name in typed if name in given}
+
+
+def _for_train(given: Settings) -> Settings:
+    """It takes an agent of the user's own as a class."""
+    return {n: v for n, v in given.items() if not (n == "agent" and own_agent(str(v)))}
+
+
+def _need(agent: Agent, on_gpu: bool, options: SweepConfig) -> Need:
+    config = agent.config
+    weights = sum(array.nbytes for array in nests.arrays_in(agent.get_state()))
+    replay = agent.replay_layout.nbytes if isinstance(agent, ReplayAgent) else 0
+    filled = min(config.total_timesteps / getattr(config, "buffer_size", 1), 1)
+    emulators = config.num_envs if agent.task.game else 0
+    cores = min(emulators + 1, CORES_FOR_A_GPU) if on_gpu else config.threads
+    return Need(
+        cores=options.cores_per_run or cores,
+        trainer=PROCESS + IMAGES * (agent.task.has_images + on_gpu) + COPIES_IN_MEMORY * weights,
+        replay=replay,
+        replay_on=getattr(config, "replay_on", "auto") if on_gpu else "host",
+        emulators=emulators,
+        gpu=on_gpu,
+        disk=int(replay * filled) + COPIES_ON_DISK * weights,
+        fixed_cores=bool(options.cores_per_run),
+        fixed_memory=int(options.memory_per_run * 1e9),
+    )
+
+
+def _key(value: Any) -> str:
+    return json.dumps(value, sort_keys=True)
+
+
+def _identities(run: Settings, ignored: Iterable[str]) -> list[str]:
+    """A run is the same if it was asked for in the same words, or if its settings come out so."""
+    return [
+        _key([part, {name: value for name, value in run[part].items() if name not in ignored}])
+        for part in ("config", "given")
+    ]
+
+
+def _can_become(run: Run, old: Settings, sweep_dir: Path, name: str) -> bool:
+    """A run can be made longer, but it cannot be taken back."""
+    steps = read_status(job_file(sweep_dir, name, "json")).get("steps", 0)
+    return min(steps, old["config"]["total_timesteps"]) <= run.config["total_timesteps"]
+
+
+def _named(run: Run, varied: list[str], taken: set[str]) -> Run:
+    """Safe as a folder's name, on a disk that ignores case too."""
+    shown = {
+        name: re.sub(r".*[/\\]|\.py\b", "", text) if "/" in text or "\\" in text else text
+        for name, text in ((name, describe(value)) for name, value in run.given.items())
+    }
+    words = [run.given["env"], shown["agent"]]
+    words += [f"{name}-{shown[name]}" for name in varied if name in shown and name not in NAMED]
+    stem = re.sub(r"[^A-Za-z0-9_.]+", "-", "-".join(words))[:LONGEST_NAME]
+    stem = f"{stem}-seed{run.given['seed']}".lstrip("-_.")
+    options = (f"{stem}-{number}" if number > 1 else stem for number in itertools.count(1))
+    name = next(option for option in options if option.lower() not in taken)
+    taken.add(name.lower())
+    return dataclasses.replace(run, name=name)

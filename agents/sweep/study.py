@@ -1,0 +1,151 @@
+"""`nnet-gpu sweep`: its work, from the flags to the report."""
+
+import contextlib
+import importlib
+import shutil
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from agents import config_file, settings
+from agents.cli.flags import BadInput
+from agents.cli.progress import say
+from agents.cli.saved import columns
+from agents.cli.sweep import GridConfig, SweepConfig
+from agents.cli.train import CONFIG_TYPES
+from agents.cli.training import REFUSALS
+from agents.config import RunSettings
+from agents.sweep import folder, grid, results
+from agents.sweep.engine import Engine
+from agents.sweep.own_agent import is_own, own_agent
+from agents.sweep.plan import Planner, Run
+from agents.sweep.table import Display, Row
+from agents.training.signals import Signals, Stopped
+from replay.layout import format_bytes, format_count
+
+SECONDS_BETWEEN_POLLS = 0.25
+FILES_A_SECOND = 100
+"""Status files that we read, since their disk may be shared by a whole cluster."""
+ENGINES = {"here": ("here", "Here"), "slurm": ("on_slurm", "Slurm"), "ray": ("on_ray", "Ray")}
+
+
+def sweep(typed: dict[str, Any]) -> None:
+    with contextlib.ExitStack() as stack:
+        try:
+            options, axes = read_settings(typed)
+            sweep_dir = Path(options.sweep_dir).expanduser()
+            stored = folder.read(sweep_dir) if options.sweep_dir else {}
+            module, name = ENGINES[options.on]
+            engine = getattr(importlib.import_module(f"agents.sweep.{module}"), name)(options)
+            stack.callback(engine.close)
+            planner = Planner(options, engine.has_gpus)
+            runs = planner.runs_of(axes)
+            if not options.dry_run:
+                stack.enter_context(folder.held(sweep_dir))
+                stored = folder.read(sweep_dir)  # Another sweep may have come and gone since.
+            runs = planner.match(runs, stored, sweep_dir)
+            rows = [Row(run.job(sweep_dir, options)) for run in runs]
+            if options.dry_run:
+                _list(runs, rows, sweep_dir)
+                return
+            work = [(r.job, run.need) for r, run in zip(rows, runs, strict=True) if not r.has_ended]
+            others = len(stored.keys() - {run.name for run in runs})
+            say(
+                f"{len(runs)} runs in {sweep_dir}, of which {len(runs) - len(work)} are done"
+                + f"; {others} more there are not of this grid, and stay as they are" * bool(others)
+            )
+            if work:
+                engine.check(sweep_dir, work)
+            folder.write(sweep_dir, stored | {run.name: run.stored() for run in runs})
+            if work:
+                engine.start(sweep_dir, work)
+        except REFUSALS as error:
+            raise BadInput(error) from None
+        _watch(engine, rows)
+        results.write(sweep_dir, runs, rows)
+    if failed := [row for row in rows if row.error]:
+        raise ChildProcessError(
+            f"{len(failed)} of {len(rows)} runs failed. The same command tries them again.\n"
+            + "\n".join(f"{row.job.name}: {row.error} See {row.job.file('log')}" for row in failed)
+        )
+
+
+def read_settings(typed: dict[str, Any]) -> tuple[SweepConfig, grid.Axes]:
+    """A flag takes the place of all the file's values for its setting."""
+    ours = settings.names(SweepConfig)
+    of_file, inherited = _read_file(typed) if "config" in typed else ({}, {})
+    given = {name: value for name, value in (of_file | typed).items() if name in ours}
+    options = SweepConfig(**settings.read(SweepConfig, given))
+
+    def axes_of(types: Sequence[type], only: set[str] | None = None) -> grid.Axes:
+        file_axes, flag_axes = (
+            {n: v for n, v in each.items() if n not in ours and (only is None or n in only)}
+            for each in (of_file, typed)
+        )
+        return grid.read(file_axes, types, from_file=True) | grid.read(flag_axes, types)
+
+    agents = axes_of([GridConfig], {"agent", "algo"}).get("agent", ())
+    own_types = [kind.config_type for name in agents if (kind := own_agent(str(name)))]
+    axes: grid.Axes = {"agent": ["ddqn"], "env": ["pong"], "seed": [0]}
+    axes |= axes_of([GridConfig, RunSettings, *CONFIG_TYPES, *own_types])
+    return options, axes | inherited
+
+
+def _read_file(typed: dict[str, Any]) -> tuple[dict[str, Any], grid.Axes]:
+    """A grid's values. A run's config.json is no grid, and is left for `train` to repeat."""
+    path = Path(typed["config"]).expanduser()
+    file = config_file.read(path, depth=2)
+    if "config" in file.values:
+        raise ValueError(f"{path}: one config file cannot name another. Merge them.")
+    if not file.is_of_a_run:
+        return file.values, {}
+    values = {name: file.values.get(name) for name in ("agent", "env", "seed")}
+    values["device"] = str(file.values.get("device", "auto")).partition(":")[0]
+    for name in [*file.own_code, *(["agent"] if is_own(values["agent"]) else [])]:
+        if name not in typed:
+            raise ValueError(
+                f"{path} is of a run with your own {name}, and nothing stored makes us run code. "
+                f"Name it again with {settings.flag(name)}."
+            )
+    return values, {"config": [str(path)]}
+
+
+def _watch(engine: Engine, rows: Sequence[Row]) -> None:
+    """Until all have ended, or after a signal have saved. A second Ctrl-C does not wait."""
+    left = {row.job.name: row for row in rows if not row.has_ended}
+    signals, is_stopping, next_look = Signals(), False, 0.0
+    with contextlib.closing(Display(rows)) as display, signals.held():
+        while left:
+            if signals.stop and not is_stopping:
+                is_stopping, saving = True, engine.stop(signals.stop)
+                left = {name: row for name, row in left.items() if name in saving}
+            for name, fault in engine.poll().items():
+                if name in left:
+                    left.pop(name).end(fault, is_stopping)
+            if time.monotonic() >= next_look:
+                next_look = time.monotonic() + min(len(left) / FILES_A_SECOND, 10)
+                for row in left.values():
+                    row.refresh()
+            display.update()
+            time.sleep(SECONDS_BETWEEN_POLLS if left else 0)
+    if signals.stop:
+        say("stopped. The same command carries on.")
+        raise Stopped(signals.stop)
+
+
+def _list(runs: Sequence[Run], rows: Sequence[Row], sweep_dir: Path) -> None:
+    table = [["run", "state", "steps", "device", "cores", "memory", "disk"]]
+    for run, row in zip(runs, rows, strict=True):
+        need, steps = run.need, format_count(run.config["total_timesteps"])
+        sizes = map(format_bytes, (need.memory(), need.disk))
+        table.append([run.name, row.state, steps, run.config["device"], str(need.cores), *sizes])
+    say(columns(table))
+    needs = [run.need for run, row in zip(runs, rows, strict=True) if not row.has_ended]
+    disk = next(path for path in [sweep_dir, *sweep_dir.absolute().parents] if path.exists())
+    say(
+        f"{len(needs)} of {len(runs)} runs are to do. Each needs up to "
+        f"{format_bytes(max((need.memory() for need in needs), default=0))} of memory while it "
+        f"runs. All need {format_bytes(sum(need.disk for need in needs))} of disk before "
+        f"compression, and {format_bytes(shutil.disk_usage(disk).free)} is free."
+    )
