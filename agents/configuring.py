@@ -11,7 +11,7 @@ from agents.actions import Actions
 from agents.config import AgentConfig, NetworkConfig
 from agents.settings import flag
 from agents.transformers import NormalizeObservations, NormalizeRewards, Transformer
-from envs.protocol import AtariProtocol
+from envs.protocol import RULES, AtariProtocol
 from envs.task import EnvSource, Task
 from nnet_gpu import device
 from nnet_gpu.kernels.threads import MOST_THREADS
@@ -96,7 +96,7 @@ def refuse_others_settings(kind: type[Agent], given: dict[str, Any]) -> None:
 
 def _refuse_idle_settings(config: AgentConfig, suitable: dict[str, Any], task: Task) -> None:
     """A setting that was changed, and would then do nothing, is a misunderstanding."""
-    rules = [] if task.game else [field.name for field in dataclasses.fields(AtariProtocol)]
+    rules = () if task.game else RULES
     plain = settings.defaults(type(config))
     for name, need in (dict.fromkeys(rules, "an Atari game") | config.idle()).items():
         if getattr(config, name) not in (plain[name], suitable.get(name, plain[name])):

@@ -1,6 +1,5 @@
 """One preprocessed Atari game as a Gymnasium environment."""
 
-import dataclasses
 from typing import Any, SupportsFloat
 
 import gymnasium
@@ -8,7 +7,7 @@ import numpy as np
 
 from envs import names
 from envs.atari import Game, load_emulator
-from envs.protocol import AtariProtocol
+from envs.protocol import RULES, AtariProtocol
 
 
 def make(name: str, **protocol: Any) -> gymnasium.Env:
@@ -19,9 +18,8 @@ def make(name: str, **protocol: Any) -> gymnasium.Env:
     """
     name = names.resolve(name)
     if name in names.games():
-        rules = [field.name for field in dataclasses.fields(AtariProtocol)]
-        if unknown := protocol.keys() - rules:
-            raise ValueError(f"there is no rule {min(unknown)}. Use {', '.join(rules)}.")
+        if unknown := protocol.keys() - RULES:
+            raise ValueError(f"there is no rule {min(unknown)}. Use {', '.join(RULES)}.")
         return AtariEnv(name, AtariProtocol(**protocol))
     return gymnasium.make(name, **protocol)
 

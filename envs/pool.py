@@ -6,7 +6,6 @@ outlive the trainer, however that dies.
 """
 
 import contextlib
-import dataclasses
 import json
 import os
 import select
@@ -20,7 +19,7 @@ import ale_py
 import numpy as np
 
 from envs import link
-from envs.protocol import AtariProtocol
+from envs.protocol import AtariProtocol, rules_of
 from envs.vector import NotRepeatable
 
 PATIENCE = 30
@@ -40,8 +39,7 @@ class AtariPool:
     ) -> None:
         self._workers: list[Worker] = []
         self._finalizer = weakref.finalize(self, _stop, self._workers)
-        rules = {f.name: getattr(protocol, f.name) for f in dataclasses.fields(AtariProtocol)}
-        record = link.record_of(protocol)
+        rules, record = rules_of(protocol), link.record_of(protocol)
         memory = link.new_memory(record, count)
         job = {"game": game, "protocol": rules, "seed": seed, "memory": memory, "count": count}
         try:

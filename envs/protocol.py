@@ -1,6 +1,6 @@
 """The rules under which an Atari game is played and shown."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 FRAME_SIZE = 84
@@ -51,3 +51,11 @@ class AtariProtocol:
             raise ValueError(
                 f"crop must be top, bottom, left and right margins of 0 or more, not {self.crop}."
             )
+
+
+RULES = tuple(rule.name for rule in fields(AtariProtocol))
+
+
+def rules_of(protocol: AtariProtocol) -> dict[str, Any]:
+    """Only the protocol's own fields, though an agent's config has many more."""
+    return {name: getattr(protocol, name) for name in RULES}

@@ -1,6 +1,5 @@
 """What an agent needs to know of its environment, and how to start copies of it."""
 
-import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Sized
@@ -14,7 +13,7 @@ from envs import names
 from envs.atari_env import AtariEnv
 from envs.gymnasium_vector import GymnasiumVector, as_frame, is_image
 from envs.pool import AtariPool
-from envs.protocol import AtariProtocol
+from envs.protocol import AtariProtocol, rules_of
 from envs.vector import VectorEnv
 
 EnvSource = str | Callable[[], gymnasium.Env]
@@ -77,8 +76,8 @@ class Task:
         """Its episodes are whole games, and its rewards their unclipped points."""
         if not self.game:
             return limited(self.make(), time_limit)
-        rules = {f.name: getattr(self.protocol, f.name) for f in dataclasses.fields(AtariProtocol)}
-        rules |= {"terminal_on_life_loss": False, "clip_rewards": False}
+        rules = rules_of(self.protocol)
+        rules.update(terminal_on_life_loss=False, clip_rewards=False)
         return AtariEnv(self.game, AtariProtocol(**rules))
 
     def frames_of(self, observation: Any) -> np.ndarray:

@@ -7,7 +7,6 @@ computed behind the ops' backs, and is refused.
 """
 
 import contextlib
-import dataclasses
 import json
 import os
 from collections.abc import Callable, Sequence
@@ -22,7 +21,7 @@ from agents.exchange.forms import FORMS
 from agents.exchange.network import network_of
 from agents.exchange.recording import ExportError, Node, Recording, constant, in_order
 from agents.report.watching import action_names
-from envs.protocol import AtariProtocol
+from envs.protocol import rules_of
 from nnet_gpu import device, state, tracing
 
 FORMAT_VERSION = 1
@@ -48,8 +47,7 @@ def export(agent: Agent, path: str | os.PathLike[str]) -> Any:
             "actions": action_names(env),
         }
     if task.game:
-        rules = dataclasses.fields(AtariProtocol)
-        about["protocol"] = {rule.name: getattr(task.protocol, rule.name) for rule in rules}
+        about["protocol"] = rules_of(task.protocol)
     onnx.helper.set_model_props(
         model, {"nnet-gpu": json.dumps({"version": FORMAT_VERSION} | about)}
     )

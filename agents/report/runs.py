@@ -27,7 +27,7 @@ from agents.training.run_folder import (
     SUMMARY_FILE,
 )
 from envs import names
-from envs.protocol import AtariProtocol
+from envs.protocol import RULES
 
 EPISODES = ("step", "return", "seconds")
 MONITOR = ("r", "l", "t")
@@ -78,7 +78,7 @@ class Run:
 
     def shown_settings(self) -> dict[str, Any]:
         idle = ["format_version", "versions"]
-        idle += [] if self.game else [rule.name for rule in dataclasses.fields(AtariProtocol)]
+        idle += [] if self.game else RULES
         shown = {name: value for name, value in self.config.items() if name not in idle}
         return shown | self.config.get("versions", {})
 

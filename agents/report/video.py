@@ -95,7 +95,9 @@ def _write_mp4(path: Path, frames: Iterator[np.ndarray], rate: float) -> None:
     # An absolute path, or FFmpeg would take what comes before a colon for a protocol.
     with av.open(str(path.resolve()), "w", options={"movflags": "faststart"}) as container:
         options = {"crf": "20", "preset": "veryfast"}
-        stream = container.add_stream("libx264", Fraction(rate).limit_denominator(1001), options)
+        stream = container.add_stream(
+            "libx264", Fraction(rate).limit_denominator(1001), options=options
+        )
         stream.height, stream.width, stream.pix_fmt = *first.shape[:2], "yuv420p"
         for frame in itertools.chain([first], frames):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
