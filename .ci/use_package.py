@@ -19,6 +19,7 @@ COMMANDS = [
     "evaluate pong --episodes 2 --json",
     "plot pong --out curves.pdf",
     "report pong --seconds 1 --out report.html",
+    "sweep --env CartPole-v1 --seed 0 1 -n 200 --eval-episodes 1 --sweep-dir study",
     "train --agent td3 --env Pendulum-v1 -n 220 --learning-starts 200 --eval-episodes 1",
 ]
 WITH_EXTRAS = [

@@ -104,7 +104,7 @@ class Trainer:
         except subprocess.TimeoutExpired:
             return False
         self.stop()
-        if status < 0:
+        if sys.platform != "win32" and status < 0:
             hint = " Memory may have run out." if -status == signal.SIGKILL else ""
             with self.job.file("log").open("a", encoding="utf-8") as log:
                 print(f"error: it was ended by signal {-status}.{hint}", file=log)

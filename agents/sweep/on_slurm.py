@@ -16,6 +16,7 @@ import shlex
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,6 +45,7 @@ class Task:
     cores: int
 
     def __call__(self) -> None:
+        assert sys.platform != "win32"  # SLURM's nodes never are.
         heard: set[int] = set()
         with handling([signal.SIGTERM, signal.SIGUSR2], lambda number, _: heard.add(number)):
             trainer = Trainer(self.job, self.cores)
