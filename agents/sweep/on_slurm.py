@@ -45,7 +45,8 @@ class Task:
     cores: int
 
     def __call__(self) -> None:
-        assert sys.platform != "win32"  # SLURM's nodes never are.
+        if sys.platform == "win32":
+            raise OSError("a SLURM job needs Unix's signals.")
         heard: set[int] = set()
         with handling([signal.SIGTERM, signal.SIGUSR2], lambda number, _: heard.add(number)):
             trainer = Trainer(self.job, self.cores)
