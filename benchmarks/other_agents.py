@@ -1,17 +1,13 @@
 """A Rainbow update beside a Double DQN one; on the CPU, A2C and TD3 beside Stable-Baselines3."""
 
-import argparse
 import contextlib
-import warnings
 from typing import Any
 
 import agents
-import nnet_gpu as nn
 from benchmarks.networks import STORED
-from benchmarks.timing import OURS, Contender, installed, median_seconds, report
+from benchmarks.timing import OURS, Contender, choose_device, installed, median_seconds, report
 from benchmarks.training import SB3
 from benchmarks.update_step import our_update
-from nnet_gpu import device
 
 
 def rainbow() -> None:
@@ -64,12 +60,9 @@ def compare(work: str, agent: agents.A2C | agents.TD3, steps: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda"])
-    warnings.simplefilter("error", nn.CaptureWarning)
-    nn.set_device(parser.parse_args().device)
+    place = choose_device(__doc__)
     rainbow()
-    if not device.current().is_gpu:
+    if not place.is_gpu:
         compare("A2C learning CartPole", agents.A2C("CartPole-v1", normalize_rewards=False), 4096)
         compare("TD3 learning Pendulum", agents.TD3("Pendulum-v1"), 100)
 

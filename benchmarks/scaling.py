@@ -1,6 +1,5 @@
 """What should stay small: the time to the first update, and a step's cost in a larger run."""
 
-import argparse
 import contextlib
 import statistics
 import subprocess
@@ -10,10 +9,8 @@ import time
 from typing import Any
 
 import agents
-import nnet_gpu as nn
 from benchmarks.jobs import ROOT
-from benchmarks.timing import OURS, Contender, median_seconds, report
-from nnet_gpu import device
+from benchmarks.timing import OURS, Contender, choose_device, median_seconds, report
 
 USUAL, TURN = 10_000, 400
 """Steps in the smaller buffer and run, and in one contender's turn."""
@@ -40,11 +37,9 @@ def after_a_run_of(steps: int, closing: contextlib.ExitStack) -> Contender:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda"])
-    nn.set_device(parser.parse_args().device)
+    place = choose_device(__doc__)
     # The first run fills the caches of compiled code.
-    _, *runs = (seconds_to_train_once(device.current().name) for _ in range(4))
+    _, *runs = (seconds_to_train_once(place.name) for _ in range(4))
     report("From the command to the first update, and out", "s", {OURS: statistics.median(runs)})
     with contextlib.ExitStack() as closing:
         seconds = median_seconds(

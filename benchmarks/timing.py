@@ -1,11 +1,16 @@
 """Timing of several contenders at once, and the rows in which every benchmark reports."""
 
+import argparse
 import importlib.util
 import json
 import statistics
 import time
+import warnings
 from collections.abc import Callable
 from typing import NamedTuple
+
+import nnet_gpu as nn
+from nnet_gpu import device
 
 OURS = "nnet-gpu"
 WARM_UP_CALLS = 3
@@ -51,6 +56,15 @@ def _seconds(contender: Contender, calls: int) -> float:
 def report(work: str, unit: str, values: dict[str, float]) -> None:
     """One line of JSON. Ours is the first of the values, and the rest are compared with it."""
     print(json.dumps({"work": work, "unit": unit, "values": values}), flush=True)
+
+
+def choose_device(description: str | None) -> device.Device:
+    """For a benchmark whose one flag is --device."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda"])
+    warnings.simplefilter("error", nn.CaptureWarning)  # Never time the fallback by mistake.
+    nn.set_device(parser.parse_args().device)
+    return device.current()
 
 
 def installed(*modules: str) -> bool:

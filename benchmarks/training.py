@@ -4,17 +4,13 @@ CartPole has the `classic` preset's network, batch and pace. Pong has the Nature
 batch of 32 for every 4 steps, and the bare emulator shows the limit. Both act greedily but for 1%.
 """
 
-import argparse
 import contextlib
-import warnings
 from typing import Any
 
 import agents
-import nnet_gpu as nn
 from agents.machine import cores
 from benchmarks.emulators import ALE, bare_ale
-from benchmarks.timing import OURS, Contender, installed, median_seconds, report
-from nnet_gpu import device
+from benchmarks.timing import OURS, Contender, choose_device, installed, median_seconds, report
 
 SB3, EPSILON = "Stable-Baselines3", 0.01
 SHARED: dict[str, Any] = {
@@ -80,11 +76,7 @@ def compare(work: str, agent: agents.DQN, steps: int, with_sb3: bool = True) -> 
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda"])
-    warnings.simplefilter("error", nn.CaptureWarning)
-    nn.set_device(parser.parse_args().device)
-    gpu = device.current().is_gpu
+    gpu = choose_device(__doc__).is_gpu
     if not gpu:
         compare("Learning CartPole", agents.DQN("CartPole-v1", **SHARED), steps=500)
     for envs in (16, 64) if gpu else (4,):
