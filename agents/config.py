@@ -1,7 +1,7 @@
 """The settings that agents share. The dataclasses are the one source of keywords, flags and help.
 
-A default here is that of DQN's `fast` preset, and how releases from before the setting behaved.
-Each agent's `defaults` says how its own differ.
+A default here is how releases from before the setting behaved. Most are also those of DQN's `fast`
+preset. Each agent's `defaults` says how its own differ.
 """
 
 from dataclasses import dataclass
@@ -88,6 +88,7 @@ class ReplayConfig(NetworkConfig):
         "auto", "where replay lives, which never changes results"
     )
     learning_starts: int = setting(10_000, "random steps that prefill replay", least=0)
+    prefill_hold: int = setting(1, "steps for which each of those actions is held", least=1)
     batch_size: int = setting(32, "transitions in an update", least=1)
     train_frequency: int = setting(4, "steps between rounds of updates", least=1)
     gradient_steps: int = setting(1, "updates in a round", least=1)
@@ -108,7 +109,11 @@ class ReplayConfig(NetworkConfig):
             )
 
     def idle(self) -> dict[str, str]:
-        return super().idle() | needing("a --target-sync above 0", not self.target_sync, "tau")
+        return (
+            super().idle()
+            | needing("a --target-sync above 0", not self.target_sync, "tau")
+            | needing("--learning-starts above 0", not self.learning_starts, "prefill_hold")
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

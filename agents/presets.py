@@ -4,7 +4,8 @@ from typing import Any
 
 from envs.task import Task
 
-_FAST = {"terminal_on_life_loss": True}
+# A fresh random action at every step never gets Freeway's chicken to its first reward.
+_FAST = {"terminal_on_life_loss": True, "prefill_hold": 32}
 
 # What the published recipes share.
 _PUBLISHED = {
@@ -25,6 +26,9 @@ PRESETS: dict[str, dict[str, Any]] = {
         "num_envs": 4,
         "buffer_size": 100_000,
         "learning_starts": 5_000,
+        "n_step": 8,
+        "learning_rate": 5e-4,
+        "epsilon_steps": 20_000,
     },
     # Mnih et al., 2015.
     "nature": {

@@ -67,7 +67,11 @@ class ReplayAgent(NetworkAgent):
     def _act(self) -> np.ndarray:
         if self.updates or self._prefill_left <= 0:
             return super()._act()
-        return epsilon_greedy(super()._act, self.config.num_envs, self.actions, 1.0, self.rng)
+        config, rng = self.config, self.rng
+        if config.prefill_hold > 1:  # The same numbers for the whole stretch, with nothing to save.
+            stretch = self.steps // (config.num_envs * config.prefill_hold)
+            rng = np.random.default_rng((self._seed_for(Stream.EXPLORATION), stretch))
+        return epsilon_greedy(super()._act, config.num_envs, self.actions, 1.0, rng)
 
     def _improve(self) -> Iterator[Metrics]:
         config = self.config

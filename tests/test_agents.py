@@ -118,6 +118,20 @@ def test_the_prefill_is_random_whatever_epsilon_is():
     assert 70 < sum(episode.score for episode in log.episodes) < 130
 
 
+def test_a_prefill_holds_each_envs_action_even_across_two_calls():
+    agent = cartpole(num_envs=2, learning_starts=400, buffer_size=400, prefill_hold=5, n_step=1)
+    agent.learn(202).learn(198)
+    actions = agent.replay.table[:400, -3].reshape(40, 5, 2)
+    assert (actions == actions[:, :1]).all()
+    assert set(map(tuple, actions[:, 0].tolist())) == {(0, 0), (0, 1), (1, 0), (1, 1)}
+
+
+def test_the_laptops_prefill_meets_a_reward_on_freeway():
+    with agents.DoubleDQN("freeway", workers=1, buffer_size=5_000, check=False) as agent:
+        returns = agent.learn(2_500).replay.table[:, -2].view(np.float32)
+    assert returns.max() > 0
+
+
 def test_the_target_is_a_copy_that_is_synced_every_n_steps_exactly(backend):
     agent = cartpole(train_frequency=1, network="mlp", batch_size=2, learning_starts=18)
     assert np.array_equal(weights(agent.target), weights(agent.online))
