@@ -41,6 +41,7 @@ class Stream(enum.IntEnum):
     EVALUATION_ENVS = enum.auto()
     EVALUATION = enum.auto()
     SAMPLING = enum.auto()
+    BELIEFS = enum.auto()
 
 
 class Agent(abc.ABC):

@@ -17,7 +17,15 @@ Preset = Literal["fast", "laptop", "nature", "dopamine", "cleanrl", "rainbow", "
 
 
 @dataclass(frozen=True, kw_only=True)
-class DQNConfig(EpsilonConfig, ReplayConfig):
+class BeliefConfig(AgentConfig):
+    beliefs: bool = setting(False, "also learn where each action leads, for nnet-gpu explain")
+    bins: tuple[int, ...] = setting((), "how many each number of a Box is cut into; 10 by default")
+    low: tuple[float, ...] = setting((), "where each number's bins begin; by default its bound")
+    high: tuple[float, ...] = setting((), "where they end")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DQNConfig(BeliefConfig, EpsilonConfig, ReplayConfig):
     preset: Preset = setting("fast", "where all the other settings start from")
     loss: Literal["huber", "mse"] = setting("huber", "the loss on the TD error")
     max_td_error: float = setting(1.0, "where the Huber loss clips the TD error", above=0)
@@ -36,6 +44,8 @@ class DQNConfig(EpsilonConfig, ReplayConfig):
     v_min: float = setting(-10.0, "the least of them")
     v_max: float = setting(10.0, "the most")
 
+    belief_frequency: int = setting(8, "steps between updates of the belief map", least=1)
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.v_min >= self.v_max:
@@ -50,17 +60,15 @@ class DQNConfig(EpsilonConfig, ReplayConfig):
             | needing("--noisy", not self.noisy, "noisy_sigma")
             | needing("--prioritized", not self.prioritized, *priorities)
             | needing("--distributional", not self.distributional, "atoms", "v_min", "v_max")
+            | needing("--beliefs", not self.beliefs, "bins", "low", "high", "belief_frequency")
         )
 
 
 @dataclass(frozen=True, kw_only=True)
-class TabularConfig(EpsilonConfig, LearningConfig):
+class TabularConfig(BeliefConfig, EpsilonConfig, LearningConfig):
     step_size: Literal["constant", "1/n"] = setting(
         "constant", "the learning rate; or 1 / the entry's updates, which makes it their mean"
     )
-    bins: tuple[int, ...] = setting((), "how many each number of a Box is cut into; 10 by default")
-    low: tuple[float, ...] = setting((), "where each number's bins begin; by default its bound")
-    high: tuple[float, ...] = setting((), "where they end")
     replays: int = setting(0, "stored steps to learn again for each new one", least=0)
     buffer_size: int = setting(200_000, "steps that replay holds", least=1)
 
@@ -155,7 +163,7 @@ CONFIGS: dict[str, type[AgentConfig]] = {
 OF_THE_MODEL = (
     *("network", "hidden", "input_scaling", "normalize_observations", "normalize_rewards"),
     *("dueling", "noisy", "distributional", "atoms", "v_min", "v_max"),
-    *("baseline", "shared_torso", "head_width", "twin_critics", "bins", "low", "high"),
+    *("baseline", "shared_torso", "head_width", "twin_critics", "beliefs", "bins", "low", "high"),
 )
 OF_THE_GAME = ("obs_type", "frame_skip", "frame_stack", "crop", "actions")
 """The settings that saved weights were made for, and that --init-from therefore brings along."""

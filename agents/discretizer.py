@@ -8,6 +8,9 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from agents.interface import Interface
+
+CARTPOLE_LIMITS = (2.4, 2.5, math.radians(12), 1.0)
 DEFAULT_BINS = 10
 UNBOUNDED = 1e30
 """Some envs write the largest float32 where they mean no bound."""
@@ -35,9 +38,12 @@ class Discretizer:
             _one_each("--high", high, [last for _, last, _ in ranges]),
             strict=True,
         )
-        self.parts = [
-            part if isinstance(part, range) else _edges(*next(settings)) for part in parts
-        ]
+        cuts = [part if isinstance(part, range) else next(settings) for part in parts]
+        self.parts = [cut if isinstance(cut, range) else _edges(*cut) for cut in cuts]
+        self.bounds = np.concatenate(
+            [[(-1, 1)] * len(cut) if isinstance(cut, range) else [cut[1:]] for cut in cuts]
+        )
+        """The low and the high of each number of a flattened observation."""
         self.shape = tuple(len(p) if isinstance(p, range) else len(p) + 1 for p in self.parts)
         self.count = math.prod(self.shape)
 
@@ -52,6 +58,17 @@ class Discretizer:
                 rows, at = rows * size + part.searchsorted(frames[:, at], side="right"), at + 1
         return np.asarray(rows)
 
+    def pack(self, frames: np.ndarray) -> np.ndarray:
+        """Flattened observations with one number for each part: a one-hot becomes its index."""
+        widths = [len(part) if isinstance(part, range) else 1 for part in self.parts]
+        pieces = zip(self.parts, np.split(frames, np.cumsum(widths[:-1]), axis=1), strict=True)
+        return np.column_stack([x.argmax(axis=1) if isinstance(p, range) else x for p, x in pieces])
+
+    def unpack(self, packed: np.ndarray) -> np.ndarray:
+        columns = zip(self.parts, packed.T[..., np.newaxis], strict=True)
+        pieces = [x == np.arange(len(p)) if isinstance(p, range) else x for p, x in columns]
+        return np.hstack(pieces, dtype=np.float32)
+
     def describe(self, row: int) -> Any:
         """The state of that row, with each bin as the text of its interval."""
         state = []
@@ -62,6 +79,13 @@ class Discretizer:
                 edges = [-math.inf, *part, math.inf]
                 state.append(f"{edges[index]:.3g} to {edges[index + 1]:.3g}")  # type: ignore[arg-type]
         return tuple(state) if len(state) > 1 else state[0]
+
+
+def space_seen(interface: Interface) -> gymnasium.Space:
+    """Of what a transformer makes of observations, we know only the shape."""
+    if interface.changes("observations"):
+        return spaces.Box(-np.inf, np.inf, interface.frame_shape)
+    return interface.task.observation_space
 
 
 def _parts(space: gymnasium.Space) -> list[Any]:

@@ -9,6 +9,7 @@ import nnet_gpu as nn
 from agents import presets
 from agents.agent_configs import DQNConfig
 from agents.c51 import c51_loss
+from agents.explain.explainable import ExplainableNetwork
 from agents.exploration import EpsilonGreedy
 from agents.heads import Distributional, Dueling, Network
 from agents.noise import HeldNoiseDense, noise_in, noisy_layers
@@ -22,7 +23,7 @@ from replay.buffer import Draw
 from replay.prioritized import PrioritizedReplay
 
 
-class DQN(EpsilonGreedy, ReplayAgent):
+class DQN(EpsilonGreedy, ExplainableNetwork, ReplayAgent):
     """Q(s, a) is regressed to r + γ maxₐ′ Q_target(s′, a′), on transitions drawn from replay."""
 
     name = "dqn"

@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar, NamedTuple
 
-import gymnasium
 import numpy as np
 
-from agents.agent import Agent
 from agents.agent_configs import TabularConfig
-from agents.discretizer import Discretizer
+from agents.discretizer import CARTPOLE_LIMITS, Discretizer, space_seen
+from agents.explain.explainable import Explainable
+from agents.explain.tables import TableBeliefs
 from agents.exploration import EpsilonGreedy, scheduled_rate
 from agents.training.callbacks import Metrics
 from agents.update_rules import discounted_returns
@@ -18,8 +18,6 @@ from nnet_gpu import Tensor
 from replay.layout import format_bytes, free_on_host
 from replay.ring import Ring
 from replay.rollouts import Episodes, Step
-
-CARTPOLE_LIMITS = (2.4, 2.5, math.radians(12), 1.0)
 
 
 class Backup(NamedTuple):
@@ -30,9 +28,11 @@ class Backup(NamedTuple):
     reward: float
     discount: float
     next_state: int
+    marks: Any = ()
+    """For beliefs: what earned the reward, besides this state and action."""
 
 
-class QLearning(EpsilonGreedy, Agent):
+class QLearning(EpsilonGreedy, Explainable):
     """Q(s, a) moves towards r + γ maxₐ′ Q(s′, a′) (Watkins, 1989)."""
 
     name = "q-learning"
@@ -42,6 +42,7 @@ class QLearning(EpsilonGreedy, Agent):
     model_attributes = ("tables", "visits")
     memory_attributes = ("_memory",)
     table_count: ClassVar[int] = 1
+    waits_for_episodes: ClassVar[bool] = False
 
     @classmethod
     def defaults(cls, task: Task, given: dict[str, Any], on_gpu: bool) -> dict[str, Any]:
@@ -59,12 +60,10 @@ class QLearning(EpsilonGreedy, Agent):
         return suitable
 
     def build(self) -> None:
-        config, space = self.config, self.task.observation_space
+        config = self.config
         if self.task.game or self.task.has_images:
             raise ValueError("no table can hold these observations. Use dqn, ddqn, rainbow or a2c.")
-        if self.interface.changes("observations"):
-            space = gymnasium.spaces.Box(-np.inf, np.inf, self.interface.frame_shape)
-        self.states = Discretizer(space, config.bins, config.low, config.high)
+        self.states = Discretizer(space_seen(self.interface), config.bins, config.low, config.high)
         shape = (self.table_count, self.states.count, self.actions.count)
         if (size := 16 * math.prod(shape)) > free_on_host() / 4:  # Saving makes copies.
             raise ValueError(
@@ -72,8 +71,10 @@ class QLearning(EpsilonGreedy, Agent):
                 "too much for this machine. Use fewer --bins, or dqn."
             )
         self.tables, self.visits = np.zeros(shape), np.zeros(shape, np.int64)
+        self.beliefs = TableBeliefs(self) if config.beliefs else None
         capacity = config.buffer_size if config.replays else 1
-        self._memory = Ring(np, capacity, (len(Backup._fields),), np.float64)
+        width = len(Backup._fields[:-1]) + (self.beliefs.marks if self.beliefs else 0)
+        self._memory = Ring(np, capacity, (width,), np.float64)
 
     @property
     def q(self) -> np.ndarray:
@@ -105,28 +106,32 @@ class QLearning(EpsilonGreedy, Agent):
         for backup in self._backups(step):
             yield self._learn(backup)
             if replays:
-                memory.append(np.array([backup]))
+                memory.append(np.array([[*backup[:-1], *backup.marks]]))
                 rows = self.rng.integers(memory.written - memory.oldest, size=replays)
-                for state, action, reward, discount, later in memory.items[rows].tolist():
-                    yield self._learn(Backup(int(state), int(action), reward, discount, int(later)))
+                for state, action, reward, discount, later, *marks in memory.items[rows].tolist():
+                    again = Backup(int(state), int(action), reward, discount, int(later), marks)
+                    yield self._learn(again)
 
     def _backups(self, step: Step) -> Iterable[Backup]:
         discounts = self.config.gamma * ~step.terminated
         states, next_states = self.states(step.observations), self.states(step.next_observations)
-        columns = (states, step.actions, step.rewards, discounts, next_states)
+        columns = [states, step.actions, step.rewards, discounts, next_states]
+        if self.beliefs:
+            columns.append(self.beliefs.note_rewards(states, step))
         return map(Backup, *(column.tolist() for column in columns))
 
     def _learn(self, backup: Backup) -> Metrics:
         """Of two tables, either learns. It picks the next action, and the other values that."""
         learner = int(self.rng.integers(2)) if self.table_count == 2 else 0
         judge, entry = (learner + 1) % self.table_count, (learner, backup.state, backup.action)
-        best = self.tables[learner, backup.next_state].argmax()
-        future = self.tables[judge, backup.next_state, best]
-        error = backup.reward + backup.discount * future - self.tables[entry]
+        ahead = judge, backup.next_state, self.tables[learner, backup.next_state].argmax()
+        error = backup.reward + backup.discount * self.tables[ahead] - self.tables[entry]
         self.visits[entry] += 1
         is_mean = self.config.step_size == "1/n"
         step_size = 1 / self.visits[entry] if is_mean else scheduled_rate(self.config, self.steps)
         self.tables[entry] += step_size * error
+        if self.beliefs:
+            self.beliefs.learn(backup, entry, ahead, step_size)
         return {"td_loss": Tensor.wrap(error * error)}
 
     def _q_values(self, observations: np.ndarray) -> np.ndarray:
@@ -145,6 +150,7 @@ class MonteCarlo(QLearning):
 
     name = "monte-carlo"
     episode_attributes = ("_episodes",)
+    waits_for_episodes = True
 
     @classmethod
     def defaults(cls, task: Task, given: dict[str, Any], on_gpu: bool) -> dict[str, Any]:
@@ -170,5 +176,6 @@ class MonteCarlo(QLearning):
             returns = discounted_returns(episode.rewards, self.config.gamma, to_come).tolist()
             pairs = zip(episode.observations.tolist(), episode.actions.tolist(), strict=True)
             first_returns = dict(reversed(list(zip(pairs, returns, strict=True))))
+            marks = self.beliefs.marks_in(episode) if self.beliefs else {}
             for (state, action), total in first_returns.items():
-                yield Backup(state, action, total, 0.0, state)
+                yield Backup(state, action, total, 0.0, state, marks.get((state, action), ()))

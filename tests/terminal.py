@@ -87,6 +87,8 @@ def _cut_short(patch, is_resuming):
 
     patch.setattr(configuring, "resolve", small)
     patch.setattr(Agent, "_evaluate", lambda self, n, *rest: evaluate(self, min(n, 1), *rest))
+    patch.setattr("agents.explain.forecasts.STEPS", 100)
+    patch.setattr("agents.explain.playing.ENVS", 1)
     patch.setattr("agents.report.values.STEPS", 30)
     patch.setattr("agents.report.inside.STEPS_WATCHED", 30)
     patch.setattr("agents.report.window.show", lambda frames, *_: collections.deque(frames, 0))

@@ -25,6 +25,7 @@ COMMANDS = {
     "evaluate": "score an agent on whole games",
     "plot": "draw curves, scores, or the inside of a network",
     "report": "put all of that on one HTML page",
+    "explain": "show what an agent expects of an action",
     "export": "write an agent's network as ONNX",
     "import-sb3": "make a model of a Stable-Baselines3 DQN",
     "doctor": "check that this machine is ready to train",

@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from agents.agent import Agent
 from agents.errors import DivergedError
 from agents.exchange.network import has_network
+from agents.explain import Timeline, film, shelf
 from agents.report import curves, inside, reference, scores, style, values, video
 from agents.report.runs import Run, grouped, short_names
 from agents.report.watching import Player, has_q_values
@@ -28,6 +29,10 @@ class CloseUp:
     about: str
     video: str = ""
     pictures: dict[str, str] = field(default_factory=dict)
+    beliefs: str = ""
+    sentence: str = ""
+    timeline: str = ""
+    lacks_timeline: bool = False
 
 
 class Page:
@@ -93,7 +98,9 @@ class Page:
         close_up = CloseUp(self.names[run], about)
         if seconds:
             with self._noting(self.names[run]):
-                close_up.video = _film(agent, seconds, seed)
+                close_up.video = _video(lambda path: _film(agent, path, seconds, seed))
+        with self._noting(self.names[run]):
+            _add_explanations(close_up, run, agent, seconds, seed)
         if has_network(agent):
             specimen = inside.Specimen(agent, seed)
             for name, heading in HEADINGS.items():
@@ -142,13 +149,27 @@ class Page:
             self.notes.append(f"{subject}: {error}")
 
 
-def _film(agent: Agent, seconds: float, seed: int) -> str:
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        contextlib.closing(Player(agent, seed, filmed=True)) as player,
-    ):
-        path = Path(folder, "game").with_suffix(video.best_suffix())
+def _add_explanations(close_up: CloseUp, run: Run, agent: Any, seconds: float, seed: int) -> None:
+    """A timeline is shown only once `nnet-gpu explain` has fitted it, since that takes a while."""
+    if getattr(agent, "beliefs", None):
+        with contextlib.closing(Player(agent, seed)) as player:
+            explanation = agent.explain(next(player.game()).observation)
+        close_up.beliefs, close_up.sentence = _picture(explanation.figure()), explanation.sentence
+    if hasattr(agent, "timeline") and seconds:
+        timeline = Timeline(agent)
+        if shelf.take(timeline, [shelf.beside(run.model, timeline)]):
+            close_up.timeline = _video(lambda path: film.write(timeline, path, seconds, seed))
+        close_up.lacks_timeline = bool(agent.task.game) and not close_up.timeline
+
+
+def _film(agent: Agent, path: Path, seconds: float, seed: int) -> None:
+    with contextlib.closing(Player(agent, seed, filmed=True)) as player:
         video.film(player, player.game(), path, seconds)
+
+
+def _video(write: Callable[[Path], object]) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        write(path := Path(folder, "game").with_suffix(video.best_suffix()))
         return _as_address(f"video/{path.suffix[1:]}", path.read_bytes())
 
 

@@ -1,0 +1,6 @@
+"""Why an agent chooses as it does: what it expects to follow, in parts that add up to Q."""
+
+from agents.explain.explanation import Explanation
+from agents.explain.forecasts import Features, Timeline
+
+__all__ = ["Explanation", "Features", "Timeline"]
