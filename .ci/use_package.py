@@ -18,6 +18,7 @@ COMMANDS = [
     "play pong --q-values --seconds 1 --out pong.gif",
     "evaluate pong --episodes 2 --json",
     "plot pong --out curves.pdf",
+    "explain pong --seconds 1 --out why.gif",
     "report pong --seconds 1 --out report.html",
     "sweep --env CartPole-v1 --seed 0 1 -n 200 --eval-episodes 1 --sweep-dir study",
     "train --agent td3 --env Pendulum-v1 -n 220 --learning-starts 200 --eval-episodes 1",
@@ -51,6 +52,9 @@ def main() -> None:
         assert sources
         assert all("__global__" in launcher._with_includes(source) for source in sources)
     Path("pong.yaml").write_text("env: pong\n", encoding="utf-8")
+    shipped = Path(agents.__file__).with_name("pretrained").glob("*.safetensors")
+    for name in sorted({path.name.partition(".")[0] for path in shipped}):
+        run(f"play pretrained/{name} --seconds 1 --out {name}.webm")
     for command in COMMANDS + WITH_EXTRAS * ("--extras" in sys.argv):
         run(command)
     assert Path("pong/curve.png").exists()

@@ -12,7 +12,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from agents.report import reference, style
-from agents.report.runs import Run, grouped
+from agents.report.grouping import grouped
+from agents.report.runs import Run
 
 MOST_BINS = 100
 GAMES_A_BIN = 8

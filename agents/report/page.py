@@ -16,7 +16,8 @@ from agents.errors import DivergedError
 from agents.exchange.network import has_network
 from agents.explain import Timeline, film, shelf
 from agents.report import curves, inside, reference, scores, style, values, video
-from agents.report.runs import Run, grouped, short_names
+from agents.report.grouping import grouped, short_names
+from agents.report.runs import Run
 from agents.report.watching import Player, has_q_values
 
 SEEDS_MEASURED = 5

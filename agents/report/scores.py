@@ -11,7 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from agents.report import reference, statistics, style
-from agents.report.runs import Run, grouped, varying
+from agents.report.grouping import grouped, varying
+from agents.report.runs import Run
 from agents.report.statistics import Estimate, Sample
 
 THRESHOLDS = 120

@@ -8,7 +8,7 @@ from typing import Any
 
 from agents.cli.progress import say
 from agents.cli.saved import columns
-from agents.report import page, reference, runs
+from agents.report import grouping, page, reference, runs
 from agents.report.reference import describe
 from agents.sweep import grid
 from agents.sweep.folder import REPORT_FILE, SCORES_FILE
@@ -34,7 +34,7 @@ def write(sweep_dir: Path, planned: Sequence[Run], rows: Sequence[Row]) -> None:
         (sweep_dir / REPORT_FILE).unlink(missing_ok=True)  # It would be of an earlier grid.
         return
     # Elsewhere these do not tell groups apart, but here they are what is being compared.
-    unlabelled = [name for name in varied if name in runs.NOT_OF_THE_RECIPE]
+    unlabelled = [name for name in varied if name in grouping.NOT_OF_THE_RECIPE]
     for run in found.values():
         run.label += "".join(f", {name} {describe(run.config.get(name))}" for name in unlabelled)
     sheet = page.Page(list(found.values()))
