@@ -73,10 +73,11 @@ def open_the_gate():
     Path("slow").unlink()
 
 
-def wait_for(condition, seconds=180):
+def wait_for(condition, process=None, seconds=180):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "it never happened"
+        assert not process or process.poll() is None, process.stdout.read()
         time.sleep(0.1)
     return found
 

@@ -107,7 +107,7 @@ def test_the_table_is_live_ctrl_c_saves_and_a_killed_sweep_leaves_no_trainer(cap
 
     process = launch(SLOW)
     try:
-        wait_for(lambda: status(0)["steps"] > stopped["steps"])
+        wait_for(lambda: status(0)["steps"] > stopped["steps"], process)
     finally:
         process.kill()
     wait_for(lambda: status(0)["state"] == "stopped")
@@ -123,7 +123,7 @@ def test_runs_side_by_side_are_pinned_apart_and_a_killed_one_is_reported():
     sweeps.close_the_gate()
     process = launch(f"{SLOW} --seed 0 1")
     try:
-        wait_for(lambda: status(0) and status(1))
+        wait_for(lambda: status(0) and status(1), process)
         trainers = [psutil.Process(status(seed)["pid"]) for seed in (0, 1)]
         [first], [second] = (trainer.cpu_affinity() for trainer in trainers)
         assert first != second
@@ -146,7 +146,7 @@ def test_a_trainer_waits_for_a_live_one_takes_over_from_a_frozen_one_which_then_
     with folder.held(Path("study")):
         old, new = sweeps.python(code, job.sweep_dir), heartbeat.Heartbeat(job)
     try:
-        wait_for(job.status)
+        wait_for(job.status, old)
         taking = threading.Thread(target=new.__enter__, daemon=True)
         taking.start()
         taking.join(3.5)

@@ -11,11 +11,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agents import machine
+from agents import RunWarning, machine
 from agents.cli import _parser
 from agents.cli.sweep import GridConfig, SweepConfig
 from agents.settings import flag
-from agents.sweep import folder, here, results, study
+from agents.sweep import folder, here, own_agent, results, study
 from agents.sweep.job import job_file
 from agents.sweep.placement import Machine, Need, place
 from agents.sweep.plan import Planner
@@ -27,6 +27,16 @@ pytestmark = pytest.mark.usefixtures("in_a_new_folder")
 
 GB = 10**9
 POLE = "--env CartPole-v1"
+MINE = """
+import dataclasses, agents
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config(agents.Random.config_type):
+    zeal: int = 0
+
+class Mine(agents.Random):
+    name, config_type = "mine", Config
+"""
 
 
 def settings_of(flags):
@@ -117,7 +127,7 @@ def test_a_setting_goes_only_to_the_runs_that_it_does_something_for():
     [
         ("--agent dqn dqm", "--agent must be one of"),
         ("--agent dqn td3", "with --agent td3: td3 needs a Box"),
-        ("--agent mine.py:Agent", "there is no Python file mine.py. Use --agent"),
+        ("--agent mine.py:Agent", "mine.py. Use --agent my_agent.py:MyAgent"),
         ("--agent q-learning --batch-size 8", "--batch-size is not for q-learning"),
         ("--sticky-actions 0 0.25", "--sticky-actions would do nothing here"),
         ("--env ponk", "Did you mean pong?"),
@@ -178,7 +188,24 @@ def test_a_changed_grid_keeps_the_runs_that_it_shares_and_overwrites_none():
     [shorter] = plan(f"{POLE} -n 50")
     assert shorter != "ddqn-seed0"
     assert list(plan(f"{POLE} -n 50 200")) == [shorter, "ddqn-seed0"]
-    assert not plan(f"{POLE} -n 200 --n-step 2").keys() & {shorter, "ddqn-seed0"}
+    assert list(plan(f"{POLE} -n 200 --threads 2")) == ["ddqn-seed0"]
+    [other] = plan(f"{POLE} -n 200 --n-step 2")
+    assert other.endswith("n_step-2-seed0")
+
+
+def test_an_agent_of_ones_own_has_its_settings_and_a_change_to_it_is_told():
+    Path("mine.py").write_text(MINE)
+    Path("grid.toml").write_text('agent = ["mine.py:Mine", "random"]\nzeal = [1, 2]')
+    runs = plan(f"{POLE} --config grid.toml")
+    assert list(runs) == ["mine-Mine-zeal-1-seed0", "mine-Mine-zeal-2-seed0", "random-seed0"]
+    begun = Path("study/runs", runs["mine-Mine-zeal-2-seed0"].name)
+    begun.mkdir(parents=True)
+    (begun / "model.safetensors").touch()
+    Path("mine.py").write_text(f"{MINE}    changed = True\n")
+    own_agent._load.cache_clear()
+    for _ in range(2):
+        with pytest.warns(RunWarning, match=f"since 1 of these runs began, such as {begun.name}"):
+            plan(f"{POLE} --config grid.toml")
 
 
 def test_a_run_keeps_its_threads_and_its_device_on_another_machine(monkeypatch):

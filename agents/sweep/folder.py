@@ -17,7 +17,7 @@ RUNS_FILE, SCORES_FILE, REPORT_FILE = "sweep.json", "scores.csv", "report.html"
 SAFE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]*")
 
 Stored = dict[str, dict[str, Any]]
-"""By a run's name: the settings that it was `given`, and its whole `config`."""
+"""By a run's name: the settings that it was `given`, its whole `config`, and hashes of `code`."""
 
 
 def read(path: Path) -> Stored:
@@ -33,6 +33,7 @@ def read(path: Path) -> Stored:
         version, runs = stored["format_version"], stored.get("runs")
         is_whole = version > FORMAT_VERSION or all(
             SAFE_NAME.fullmatch(name)
+            and "code" in run
             and run["given"].keys() >= {"agent", "env", "seed"}
             and run["config"].keys() >= {"device", "threads", "total_timesteps"}
             for name, run in runs.items()

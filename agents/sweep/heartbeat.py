@@ -40,7 +40,8 @@ class Heartbeat(Callback):
         self._lock = self._take_lock()
         self.was_done = self.job.is_done()
         if not self.was_done:
-            self.status = self.job.status() | {
+            earlier = self.job.status() if self.job.run_dir.exists() else {}
+            self.status = earlier | {
                 "format_version": FORMAT_VERSION,
                 "state": "running",
                 "owner": uuid.uuid4().hex,

@@ -2,8 +2,10 @@
 
 import contextlib
 import functools
+import importlib.util
 import math
 import os
+import re
 import secrets
 import signal
 import socket
@@ -124,13 +126,15 @@ class Ray(Engine):
     def _require_shared_storage(self, sweep_dir: Path, work: Work) -> None:
         on_node = self.ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy
         paths = sorted({path for job, _ in work for path in job.paths()})
+        envs = {job.to_start["env"] for job, _ in work}
+        modules = sorted(re.split("[.:]", env)[0] for env in envs if ":" in env)
         look = self.ray.remote(num_cpus=0, max_retries=0)(storage_fault)
         probe = sweep_dir / f".probe-{uuid.uuid4().hex}"
         try:
             with filelock.FileLock(probe):
                 tasks = [
                     look.options(scheduling_strategy=on_node(node["NodeID"], soft=False)).remote(
-                        probe, paths
+                        probe, paths, modules
                     )
                     for node in self._nodes
                 ]
@@ -167,7 +171,7 @@ def train(job: Job, cores: int) -> None:
         trainer.wait()
 
 
-def storage_fault(probe: Path, paths: list[str]) -> str:
+def storage_fault(probe: Path, paths: list[str], modules: list[str]) -> str:
     """On a node, while the sweep holds the lock on `probe`."""
     if not probe.exists():
         return (
@@ -177,6 +181,9 @@ def storage_fault(probe: Path, paths: list[str]) -> str:
     for path in paths:
         if not os.path.exists(path):
             return f"does not see {path}. Every node needs that, at the same path"
+    for module in modules:
+        if not importlib.util.find_spec(module):
+            return f"cannot import {module}. Install it on every node, or put it on shared storage"
     try:
         tempfile.TemporaryFile(dir=probe.parent).close()
         with filelock.FileLock(probe, timeout=0):
@@ -195,10 +202,11 @@ def privately(home: Path) -> Iterator[Any]:
     """Gives Ray. One that starts within listens on loopback alone, and contacts nothing else.
 
     Even with usage reports off, Ray asks the clouds' metadata addresses where it is, unless its
-    home has the file that describes a cluster.
+    home has the file that describes a cluster; and it may report that they are off.
     """
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)  # Else it would be sought in that home.
+    os.environ["RAY_USAGE_STATS_REPORT_URL"] = ""
     ray = _import_ray(on_loopback=True)
     if getattr(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", True):
         raise ValueError("this Ray would listen to the network. Start your own, and use --address.")

@@ -23,10 +23,12 @@ from pathlib import Path
 from typing import Any
 
 from agents import extras
+from agents.cli.progress import say
 from agents.cli.sweep import SweepConfig
 from agents.sweep.engine import Engine, Work
 from agents.sweep.job import FORMAT_VERSION, Job, Trainer, import_path, read_status
 from agents.training.signals import handling
+from nnet_gpu.state import write_whole
 
 SECONDS_TO_SAVE = 120
 """How long before its time limit a job is warned."""
@@ -114,6 +116,7 @@ class Slurm(Engine):
     def stop(self, signal_number: int) -> set[str]:
         """Only Ctrl-C cancels. A study must not end because a login did."""
         if signal_number != signal.SIGINT:
+            say(f"the jobs go on. To end them: scancel --name {self.name}")
             return set()
         with contextlib.suppress(ValueError):  # Some have ended already.
             _ask("scancel", *self.ids.values())
@@ -140,8 +143,6 @@ class Slurm(Engine):
         return False
 
     def _submit(self, tasks: list[Task], cores: int, gibibytes: int, gpu: bool) -> None:
-        from nnet_gpu.state import write_whole  # Which a job on its node has no use for.
-
         executor = self.executor()
         asks_for_gpus = any(name.startswith(("gres", "gpus")) for name in self.more)
         executor.update_parameters(

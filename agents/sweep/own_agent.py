@@ -1,6 +1,7 @@
 """An agent class of the user's own, named as FILE.py:CLASS."""
 
 import functools
+import os
 
 from agents.agent import Agent
 from agents.custom_model import CustomModel, explain
@@ -10,11 +11,13 @@ def is_own(name: object) -> bool:
     return ":" in str(name) or str(name).lower().endswith(".py")
 
 
-@functools.cache
 def own_agent(name: str) -> type[Agent] | None:
     """None for one of ours."""
-    if not is_own(name):
-        return None
+    return _load(os.path.abspath(os.path.expanduser(name.strip()))) if is_own(name) else None
+
+
+@functools.cache
+def _load(name: str) -> type[Agent]:
     remedy = "Use --agent my_agent.py:MyAgent."
     try:
         code = CustomModel(name)

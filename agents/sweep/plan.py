@@ -1,5 +1,6 @@
 """From a grid to runs: each checked, sized, named, and matched to any that the folder has."""
 
+import collections
 import dataclasses
 import itertools
 import json
@@ -18,6 +19,7 @@ from agents.cli.train import CONFIG_TYPES, RunConfig
 from agents.config import RunSettings
 from agents.configuring import IdleSetting
 from agents.errors import RunWarning
+from agents.model_file import MODEL_FILE
 from agents.network_agent import NetworkAgent
 from agents.registry import AGENTS
 from agents.replay_agent import ReplayAgent
@@ -34,7 +36,7 @@ from nnet_gpu import nests
 
 Settings = dict[str, Any]
 
-FREE = ("total_timesteps", "workers", "replay_on", *settings.defaults(RunSettings))
+FREE = ("total_timesteps", "threads", "workers", "replay_on", *settings.defaults(RunSettings))
 """With another value of these, a run is still the same run."""
 NAMED = ("env", "agent", "seed")
 LONGEST_NAME = 120
@@ -105,35 +107,36 @@ class Planner:
 
     def match(self, runs: list[Run], stored: Stored, sweep_dir: Path) -> list[Run]:
         """With their names. A run that the folder has keeps its name, threads and device."""
-        left, found = dict(stored), {}
-        for ignored in ((), FREE):  # An exact match comes first, for a grid over one of those.
-            by_key: dict[str, list[str]] = {}
-            for name, old in left.items():
-                for key in _identities(old, ignored):
-                    by_key.setdefault(key, []).append(name)
-            for i, run in enumerate(runs):
-                alike = (
-                    n for key in _identities(run.stored(), ignored) for n in by_key.get(key, ())
-                )
-                for name in () if i in found else alike:
-                    if name in left and _can_become(run, left[name], sweep_dir, name):
-                        found[i] = self._continuing(run, name, left.pop(name))
-                        break
+        pairs = _pairs(runs, stored, sweep_dir)
+        found = {i: self._continuing(runs[i], name, stored[name]) for i, name in pairs.items()}
+        outdated = [
+            i
+            for i, name in pairs.items()
+            if stored[name]["code"] != runs[i].code
+            and Path(sweep_dir, "runs", name, MODEL_FILE).exists()
+        ]
+        if outdated and not self.options.allow_changed_code:
+            warnings.warn(
+                f"your code has changed since {len(outdated)} of these runs began, such as "
+                f"{pairs[outdated[0]]}. To make them afresh, choose another --sweep-dir.",
+                RunWarning,
+                stacklevel=1,
+            )
+            for i in outdated:
+                found[i] = dataclasses.replace(found[i], code=stored[pairs[i]]["code"])
+        asked = dict.fromkeys(name for run in runs for name in run.given)
+        others = [stored[name]["config"] for name in stored.keys() - pairs.values()]
         varied = grid.varying(
-            [run.given for run in runs] + [old["given"] for old in stored.values()]
+            [run.given for run in runs] + [{n: old.get(n) for n in asked} for old in others]
         )
         taken = {name.lower() for name in stored}
         return [found.get(i) or _named(run, varied, taken) for i, run in enumerate(runs)]
 
     def _continuing(self, run: Run, name: str, old: Settings) -> Run:
-        kept = {setting: old["config"][setting] for setting in ("threads", "device")}
+        threads = run.given.get("threads") or old["config"]["threads"]
+        kept = {"threads": threads, "device": old["config"]["device"]}
         if not kept.items() <= run.config.items():
             run = dataclasses.replace(self._rehearse(run.given | kept), given=run.given)
-        code = old.get("code", run.code)
-        if code != run.code and not self.options.allow_changed_code:
-            warnings.warn(
-                f"your code has changed since {name} was planned.", RunWarning, stacklevel=1
-            )
         return dataclasses.replace(run, name=name)
 
     def _rehearse(self, typed: Settings) -> Run:
@@ -223,6 +226,23 @@ def _need(agent: Agent, on_gpu: bool, options: SweepConfig) -> Need:
 
 def _key(value: Any) -> str:
     return json.dumps(value, sort_keys=True)
+
+
+def _pairs(runs: list[Run], stored: Stored, sweep_dir: Path) -> dict[int, str]:
+    """For each run that has one, by its index, the stored run that it carries on."""
+    left, pairs = dict(stored), {}
+    for ignored in ((), FREE):  # An exact match comes first, for a grid over one of those.
+        by_key = collections.defaultdict(list)
+        for name, old in left.items():
+            for key in _identities(old, ignored):
+                by_key[key].append(name)
+        for i in sorted(set(range(len(runs))) - pairs.keys()):
+            for name in (n for key in _identities(runs[i].stored(), ignored) for n in by_key[key]):
+                if name in left and _can_become(runs[i], left[name], sweep_dir, name):
+                    pairs[i] = name
+                    del left[name]
+                    break
+    return pairs
 
 
 def _identities(run: Settings, ignored: Iterable[str]) -> list[str]:

@@ -11,7 +11,7 @@ from typing import Any
 from agents import config_file, settings
 from agents.cli.flags import BadInput
 from agents.cli.progress import say
-from agents.cli.saved import columns
+from agents.cli.saved import columns, refusing
 from agents.cli.sweep import GridConfig, SweepConfig
 from agents.cli.train import CONFIG_TYPES
 from agents.cli.training import REFUSALS
@@ -52,7 +52,7 @@ def sweep(typed: dict[str, Any]) -> None:
             work = [(r.job, run.need) for r, run in zip(rows, runs, strict=True) if not r.has_ended]
             others = len(stored.keys() - {run.name for run in runs})
             say(
-                f"{len(runs)} runs in {sweep_dir}, of which {len(runs) - len(work)} are done"
+                f"{sweep_dir}: {len(work)} of {len(runs)} runs are to do"
                 + f"; {others} more there are not of this grid, and stay as they are" * bool(others)
             )
             if work:
@@ -63,7 +63,8 @@ def sweep(typed: dict[str, Any]) -> None:
         except REFUSALS as error:
             raise BadInput(error) from None
         _watch(engine, rows)
-        results.write(sweep_dir, runs, rows)
+        with refusing():
+            results.write(sweep_dir, runs, rows)
     if failed := [row for row in rows if row.error]:
         raise ChildProcessError(
             f"{len(failed)} of {len(rows)} runs failed. The same command tries them again.\n"
@@ -130,7 +131,7 @@ def _watch(engine: Engine, rows: Sequence[Row]) -> None:
             display.update()
             time.sleep(SECONDS_BETWEEN_POLLS if left else 0)
     if signals.stop:
-        say("stopped. The same command carries on.")
+        say("the same command carries the sweep on")
         raise Stopped(signals.stop)
 
 

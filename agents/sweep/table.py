@@ -1,6 +1,7 @@
 """How the runs are going: a live table on a terminal, and plain lines anywhere else."""
 
 import collections
+import contextlib
 import math
 import sys
 import time
@@ -98,14 +99,16 @@ class Display:
                 say(f"{row.job.name}: {row.state}{row.error and f': {row.error}'}")
         self._states = [row.state for row in self.rows]
         if self.live:
-            self.live.start()
-            self.live.update(self._table(self.live.console.height - 4), refresh=True)
+            with contextlib.suppress(OSError):  # The terminal has gone, and the runs must save.
+                self.live.start()
+                self.live.update(self._table(self.live.console.height - 4), refresh=True)
         elif time.monotonic() - self._shown > SECONDS_BETWEEN_TABLES:
             self._print([row for row in self.rows if row.state == "running"])
 
     def close(self) -> None:
         if self.live:
-            self.live.stop()
+            with contextlib.suppress(OSError):
+                self.live.stop()
         self._print(self.rows)
 
     def _counts(self) -> str:
