@@ -38,17 +38,16 @@ class Fragile(DQN):
 """
 
 
-def test_runs_equal_those_made_alone_though_each_has_one_core_and_ends_with_the_comparison(capsys):
-    # Two threads are more than a run on one core would choose.
-    flags = BREAKOUT.replace("--workers 1", "--threads 2") + " -n 60 --eval-episodes 1"
-    flags = flags.replace("--eval-episodes 0", "")
+def test_runs_on_one_core_equal_those_made_alone_on_two_and_end_with_a_comparison(capsys):
+    flags = BREAKOUT.replace("--workers 1", "").replace("--eval-episodes 0", "--eval-episodes 1")
+    flags += " -n 60"
     assert sweep(f"{flags} --env pong --cores-per-run 1 --sweep-dir study") == 0
     assert "IQM" in capsys.readouterr().out
-    assert train(f"{flags} --run-dir alone") == 0
+    assert train(f"{flags} --threads 2 --workers 2 --run-dir alone") == 0
     run = Path("study/runs/breakout-ddqn-seed0")
     sweeps.assert_same_weights(run / "model.safetensors", "alone/model.safetensors")
     ours, theirs = (json.loads((path / "config.json").read_text()) for path in (run, Path("alone")))
-    assert ours == theirs | {"workers": 1}
+    assert ours == theirs | {"threads": 1, "workers": 1}
     row, score = scores()[run.name], summary("alone")["eval_return"]
     assert (row["state"], row["steps"], float(row["eval_return"])) == ("done", "60", score)
     assert float(row["human_normalised"]) == pytest.approx((score - 1.7) / (30.5 - 1.7))

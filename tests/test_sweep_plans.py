@@ -223,6 +223,17 @@ def test_a_run_keeps_its_threads_and_its_device_on_another_machine(monkeypatch):
     assert planned("--seed 0 1", 1, has_gpus=False) == [first, ("laptop", 1, "cpu")]
 
 
+def test_runs_split_the_cores_unless_their_threads_are_typed_or_could_matter(monkeypatch):
+    monkeypatch.setattr(machine, "cores", lambda: 8)
+    Path("net.py").write_text((ROOT / "examples/layer_from_ops.py").read_text("utf-8"), "utf-8")
+    cases = {"0-2": 2, "0-9": 1, "0-9 --parallel 2": 4, "0-9 --cores-per-run 3": 3}
+    cases |= {"0-9 --threads 5": 5, "0-9 --model net.py": 8, "0-9 --on slurm": 8}
+    for flags, threads in cases.items():
+        options, axes = settings_of(f"--seed {flags}")
+        run = Planner(options, lambda: False).runs_of(axes)[0]
+        assert (run.config["threads"], run.need.cores) == (threads, threads), flags
+
+
 def test_names_are_safe_and_differ_even_where_case_does_not_count():
     torso = "import nnet_gpu as nn\nbuild = lambda shape: nn.layers.Dense(shape[0], 2)"
     files = ["=a;$x.py", "=A;$x.py", "é" * 100 + ".py", "x" * 200 + ".py"]

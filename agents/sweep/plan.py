@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from agents import settings
+from agents import machine, settings
 from agents.agent import Agent
 from agents.cli import training
 from agents.cli.sweep import SweepConfig
@@ -53,7 +53,7 @@ class Run:
     given: Settings
     """From the grid, less what would do nothing here."""
     config: Settings
-    """All its settings, as it would have them alone on this machine."""
+    """All its settings, with the defaults of this machine."""
     code: dict[str, str]
     need: Need
     name: str = ""
@@ -99,11 +99,12 @@ class Planner:
         for name, values in axes.items():
             if any(_key([name, value]) not in used for value in values):
                 raise self._idle[name]
-        threads = [run.config["threads"] for run in runs.values() if not run.need.gpu]
+        fitted = [self._fitted(run, len(runs)) for run in runs.values()]
+        threads = [run.config["threads"] for run in fitted if not run.need.gpu]
         if 0 < self.options.cores_per_run < max(threads, default=0):
             slow = f"{max(threads)} threads on fewer cores are very slow. Lower --threads too."
             warnings.warn(slow, RunWarning, stacklevel=1)
-        return list(runs.values())
+        return fitted
 
     def match(self, runs: list[Run], stored: Stored, sweep_dir: Path) -> list[Run]:
         """With their names. A run that the folder has keeps its name, threads and device."""
@@ -131,6 +132,19 @@ class Planner:
         )
         taken = {name.lower() for name in stored}
         return [found.get(i) or _named(run, varied, taken) for i, run in enumerate(runs)]
+
+    def _fitted(self, run: Run, peers: int) -> Run:
+        """With no more threads than its part of this machine, wherever they change no result."""
+        options = self.options
+        is_free = not (run.need.gpu or run.given.get("threads") or "config" in run.given)
+        if not is_free or run.code.keys() & {"model", "agent"}:
+            return run
+        part = machine.cores() // min(peers, options.parallel or peers)
+        is_elsewhere = options.on == "slurm" or options.address
+        most = options.cores_per_run or (run.config["threads"] if is_elsewhere else max(part, 1))
+        threads = min(run.config["threads"], most)
+        need = dataclasses.replace(run.need, cores=options.cores_per_run or threads)
+        return dataclasses.replace(run, config=run.config | {"threads": threads}, need=need)
 
     def _continuing(self, run: Run, name: str, old: Settings) -> Run:
         threads = run.given.get("threads") or old["config"]["threads"]
@@ -188,7 +202,9 @@ def _tidied(typed: Settings) -> Settings:
         given |= each
     given |= {"env": names.resolve(given["env"])} | ({"agent": typed["agent"]} if own else {})
     for name in given.keys() & {"model", "init_from", "config", *(["agent"] if own else [])}:
-        given[name] = str(Path(given[name].strip()).expanduser().absolute())
+        path = Path(given[name].strip()).expanduser()
+        if name != "init_from" or path.exists():  # A model may also be one that we ship.
+            given[name] = str(path.absolute())
     if "device" in given:
         given["device"] = settings.spelled(given["device"]).replace("gpu", "cuda")
         if given["device"] not in ("auto", "cpu", "cuda"):
