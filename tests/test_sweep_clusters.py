@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from pathlib import Path
 
 import filelock
@@ -75,10 +76,11 @@ def lose_one_of_two_nodes():
             raylet = psutil.Process(second.all_processes["raylet"][0].process.pid)
             doomed = [raylet, *raylet.children(recursive=True)]
             [lost] = [seed for seed in (0, 1) if status(seed)["pid"] in [p.pid for p in doomed]]
-            for send in (psutil.Process.suspend, psutil.Process.kill):  # None has time to save.
-                for process in reversed(doomed):
-                    with contextlib.suppress(psutil.NoSuchProcess):
-                        send(process)
+            psutil.Process(status(lost)["pid"]).kill()  # A node's processes do not die as one.
+            time.sleep(1)
+            for process in doomed:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
             step = saved_step(lost)
             sweeps.open_the_gate()
             finish(ours)

@@ -109,7 +109,3 @@ class Trainer:
             with self.job.file("log").open("a", encoding="utf-8") as log:
                 print(f"error: it was ended by signal {-status}.{hint}", file=log)
         return True
-
-    def wait(self) -> None:
-        while not self.has_ended(timeout=1):
-            pass

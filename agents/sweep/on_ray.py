@@ -10,6 +10,7 @@ import secrets
 import signal
 import socket
 import tempfile
+import time
 import urllib.parse
 import uuid
 import warnings
@@ -20,18 +21,20 @@ from typing import Any
 import filelock
 
 from agents import extras, machine
+from agents.cli import BAD_INPUT, FAILED
 from agents.cli.sweep import SweepConfig
 from agents.errors import RunWarning
 from agents.sweep.engine import Engine, Work
 from agents.sweep.job import Job, Trainer, import_path
 from agents.sweep.placement import Need
 from agents.training.signals import handling
+from nnet_gpu import device
 
 RETRIES = 100
 """Of a task whose node is lost. A run that fails by itself is not tried again."""
 MOST_ON_A_GPU = 4
 """Unless the user says otherwise. Ray does not know a card's memory, and each run takes some."""
-SECONDS_TO_ANSWER = 300
+SECONDS_TO_ANSWER, SECONDS_TO_GO_DOWN = 300, 30
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
@@ -63,8 +66,6 @@ class Ray(Engine):
     def has_gpus(self) -> bool:
         if self.address:
             return any(node["Resources"].get("GPU") for node in self._nodes)
-        from nnet_gpu import device  # Which a task has no use for.
-
         return not device.why_no_gpu(0)
 
     def check(self, sweep_dir: Path, work: Work) -> None:
@@ -165,10 +166,15 @@ def train(job: Job, cores: int) -> None:
     """The task. Cancelling it raises a KeyboardInterrupt here."""
     trainer = Trainer(job, cores)
     try:
-        trainer.wait()
+        while not trainer.has_ended(timeout=1):  # A wait with no limit could not be cancelled.
+            pass
+        if trainer.process.returncode not in (0, FAILED, BAD_INPUT):
+            # A signal has ended it. If its node is going down, this task must be lost too.
+            for _ in range(SECONDS_TO_GO_DOWN):
+                time.sleep(1)
     except KeyboardInterrupt:
         trainer.stop()
-        trainer.wait()
+        trainer.process.wait()
 
 
 def storage_fault(probe: Path, paths: list[str], modules: list[str]) -> str:

@@ -1,10 +1,9 @@
 """`nnet-gpu sweep`: its work, from the flags to the report."""
 
 import contextlib
-import importlib
 import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +17,9 @@ from agents.cli.training import REFUSALS
 from agents.config import RunSettings
 from agents.sweep import folder, grid, results
 from agents.sweep.engine import Engine
+from agents.sweep.here import Here
+from agents.sweep.on_ray import Ray
+from agents.sweep.on_slurm import Slurm
 from agents.sweep.own_agent import is_own, own_agent
 from agents.sweep.plan import Planner, Run
 from agents.sweep.table import Display, Row
@@ -27,7 +29,7 @@ from replay.layout import format_bytes, format_count
 SECONDS_BETWEEN_POLLS = 0.25
 FILES_A_SECOND = 100
 """Status files that we read, since their disk may be shared by a whole cluster."""
-ENGINES = {"here": ("here", "Here"), "slurm": ("on_slurm", "Slurm"), "ray": ("on_ray", "Ray")}
+ENGINES: dict[str, Callable[[SweepConfig], Engine]] = {"here": Here, "slurm": Slurm, "ray": Ray}
 
 
 def sweep(typed: dict[str, Any]) -> None:
@@ -36,9 +38,7 @@ def sweep(typed: dict[str, Any]) -> None:
             options, axes = read_settings(typed)
             sweep_dir = Path(options.sweep_dir).expanduser()
             stored = folder.read(sweep_dir) if options.sweep_dir else {}
-            module, name = ENGINES[options.on]
-            engine = getattr(importlib.import_module(f"agents.sweep.{module}"), name)(options)
-            stack.callback(engine.close)
+            engine = stack.enter_context(contextlib.closing(ENGINES[options.on](options)))
             planner = Planner(options, engine.has_gpus)
             runs = planner.runs_of(axes)
             if not options.dry_run:
@@ -49,17 +49,7 @@ def sweep(typed: dict[str, Any]) -> None:
             if options.dry_run:
                 _list(runs, rows, sweep_dir)
                 return
-            work = [(r.job, run.need) for r, run in zip(rows, runs, strict=True) if not r.has_ended]
-            others = len(stored.keys() - {run.name for run in runs})
-            say(
-                f"{sweep_dir}: {len(work)} of {len(runs)} runs are to do"
-                + f"; {others} more there are not of this grid, and stay as they are" * bool(others)
-            )
-            if work:
-                engine.check(sweep_dir, work)
-            folder.write(sweep_dir, stored | {run.name: run.stored() for run in runs})
-            if work:
-                engine.start(sweep_dir, work)
+            _start(engine, sweep_dir, stored, runs, rows)
         except REFUSALS as error:
             raise BadInput(error) from None
         _watch(engine, rows)
@@ -68,7 +58,7 @@ def sweep(typed: dict[str, Any]) -> None:
     if failed := [row for row in rows if row.error]:
         raise ChildProcessError(
             f"{len(failed)} of {len(rows)} runs failed. The same command tries them again.\n"
-            + "\n".join(f"{row.job.name}: {row.error} See {row.job.file('log')}" for row in failed)
+            + "\n".join(f"{row.job.name}: {row.error} (in {row.job.file('log')})" for row in failed)
         )
 
 
@@ -110,6 +100,22 @@ def _read_file(typed: dict[str, Any]) -> tuple[dict[str, Any], grid.Axes]:
                 f"Name it again with {settings.flag(name)}."
             )
     return values, {"config": [str(path)]}
+
+
+def _start(
+    engine: Engine, sweep_dir: Path, stored: folder.Stored, runs: list[Run], rows: list[Row]
+) -> None:
+    work = [(row.job, run.need) for row, run in zip(rows, runs, strict=True) if not row.has_ended]
+    others = len(stored.keys() - {run.name for run in runs})
+    say(
+        f"{sweep_dir}: {len(work)} of {len(runs)} runs are to do"
+        + f"; {others} more there are not of this grid, and stay as they are" * bool(others)
+    )
+    if work:
+        engine.check(sweep_dir, work)
+    folder.write(sweep_dir, stored | {run.name: run.stored() for run in runs})
+    if work:
+        engine.start(sweep_dir, work)
 
 
 def _watch(engine: Engine, rows: Sequence[Row]) -> None:

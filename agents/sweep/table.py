@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import math
+import os
 import sys
 import time
 from collections.abc import Sequence
@@ -51,6 +52,8 @@ class Row:
         self.state = "waiting" if is_silent or self.status["state"] == "stopped" else "running"
 
     def end(self, fault: str, was_stopped: bool) -> None:
+        with contextlib.suppress(OSError):  # So that NFS shows the last status, and no cached one.
+            os.listdir(self.job.file("json").parent)
         self.refresh()
         has_failed = self._heard > -math.inf and self.status["state"] == "failed"
         if self.job.is_done():
