@@ -246,7 +246,8 @@ def _key(value: Any) -> str:
 
 def _pairs(runs: list[Run], stored: Stored, sweep_dir: Path) -> dict[int, str]:
     """For each run that has one, by its index, the stored run that it carries on."""
-    left, pairs = dict(stored), {}
+    left = dict(stored)
+    pairs: dict[int, str] = {}
     for ignored in ((), FREE):  # An exact match comes first, for a grid over one of those.
         by_key = collections.defaultdict(list)
         for name, old in left.items():
