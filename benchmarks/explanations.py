@@ -19,7 +19,12 @@ TAXI: dict[str, Any] = {
     **{"epsilon_steps": 30_000, "epsilon_end": 0.1},
 }
 """With which a network learns Taxi."""
-STARTS = 20
+LAKE: dict[str, Any] = {
+    **{"total_timesteps": 200_000, "gamma": 0.9, "epsilon_schedule": "constant", "epsilon_end": 1},
+    **{"lr_schedule": "exponential", "lr_steps": 200_000, "lr_final": 0.01},
+}
+"""Slippery ice needs a rate that falls, and every action tried often."""
+STARTS, ROLLOUTS = 20, 500
 HELD_OUT = 1_000
 """Added to a fit's seed, for the games that judge it."""
 
@@ -98,6 +103,19 @@ def tables(seeds: range) -> None:
         show(f"`{kind.name}`", *(each(of_env, ".0e") for of_env in gaps))
 
 
+def lake(seeds: range) -> None:
+    rows = []
+    for seed in seeds:
+        agent = agents.QLearning("FrozenLake-v1", beliefs=True, seed=seed, **LAKE).learn()
+        side = agent.explain(0)
+        counted = np.mean([counted_map(agent, game)[1] for game in range(ROLLOUTS)], axis=0)
+        truths = solved_map(agent)[0, side.action], counted
+        rows.append((*(misplaced(side.visits, truth) for truth in truths), side.gap, side.q))
+    show("Map", "Misplaced, against the solved map", "Against rollouts", "Gap", "Q")
+    forms = ".1%", ".1%", ".1g", ".2g"
+    show("`q-learning`, FrozenLake", *map(each, zip(*rows, strict=True), forms))
+
+
 def maps(name: str, kind: Any, env: str, seeds: range, **settings: Any) -> None:
     rows = []
     for seed in seeds:
@@ -135,7 +153,7 @@ def timelines(models: list[str], seeds: range, games: int) -> None:
 
 
 def main() -> None:
-    parts = ["tables", "taxi", "cartpole", "pong"]
+    parts = ["tables", "lake", "taxi", "cartpole", "pong"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", help="trained Pong agents, for the timeline")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
@@ -145,6 +163,8 @@ def main() -> None:
     seeds = range(options.seeds)
     if "tables" in options.only:
         tables(seeds)
+    if "lake" in options.only:
+        lake(seeds)
     if {"taxi", "cartpole"} & set(options.only):
         show("Map", "Return", "Misplaced", "By the mean map", "Gap", "Q")
     if "taxi" in options.only:

@@ -6,8 +6,7 @@ import pytest
 
 import agents
 import nnet_gpu as nn
-from agents import transformers
-from agents.explain import scenes
+from agents.transformers import ClipRewards, ScaleRewards
 from benchmarks.explanations import counted_map, largest_gap, misplaced, solved_map
 from nnet_gpu import state
 from tests.runs import SETTINGS, At, Crash, crash
@@ -66,8 +65,8 @@ def test_the_map_adds_up_to_q(kind, env):
     [
         (corridor(3), {"replays": 2, "buffer_size": 50}),
         ("Blackjack-v1", {"replays": 2, "buffer_size": 50, "gamma": 0}),
-        ("Blackjack-v1", {"transformers": [transformers.ScaleRewards(-3)]}),
-        ("CliffWalking-v1", {"transformers": [transformers.ClipRewards(-5, 0)], "num_envs": 1}),
+        ("Blackjack-v1", {"transformers": [ScaleRewards(-3)]}),
+        ("CliffWalking-v1", {"transformers": [ClipRewards(-5, 0)], "num_envs": 1}),
         ("CartPole-v1", {"lr_schedule": "linear", "lr_steps": 300}),
     ],
 )
@@ -85,11 +84,12 @@ def test_a_map_worked_out_on_paper_which_no_time_limit_shortens():
     assert (explanation.action, explanation.versus.action) == (0, 1)
     assert explanation.visits.tolist() == [[1, 0], [0.5, 0], [0.25, 0]]
     assert explanation.contrast.tolist() == [[0.5, -1], [0.25, 0], [0.125, 0]]
+    assert not agent.explain(0, versus=0).contrast.any()
     assert explanation.sentence == (
         "In state 0, action 0 is worth 2, and action 1 is worth 2 less. "
-        "After action 0 it expects 0.25 steps (+8 on average). "
-        "After action 1 it expects 0.12 steps (+8 on average) and 1.00 steps (−1 on average). "
-        "For action 0 that adds up to 2, exactly its Q-value."
+        "After action 0 it expects 0.25 steps with a reward (+8 on average). "
+        "After action 1 it expects 0.12 steps with a reward (+8 on average) and 1.00 steps with a "
+        "cost (−1 on average). For action 0 that adds up to 2, exactly its Q-value."
     )
 
 
@@ -134,13 +134,19 @@ def test_blackjacks_outcomes_are_paid_and_its_hands_are_not():
     agent = agents.MonteCarlo(env, beliefs=True, gamma=1).learn(3_000)
     assert largest_gap(agent) < 1e-9
     natural, hit = agent.explain((21, 10, 1), "stick"), agent.explain((20, 10, 0), "Hit")
-    assert natural.outcome_rewards == scenes.Blackjack.PAYS
+    assert natural.outcome_rewards == {"win": 1, "draw": 0, "loss": -1, "natural": 1.5, "bust": -1}
     assert not natural.rewards.any()
     assert natural.outcomes["natural"] > 0.5
     assert natural.outcomes["bust"] == 0
     assert hit.outcomes["bust"] > 0.7
     assert sum(hit.outcomes.values()) == pytest.approx(1)
     assert hit.outcome_contrast["win"] < 0
+
+
+def test_outcomes_that_a_transformer_makes_alike_are_named_together():
+    agent = agents.QLearning("Blackjack-v1", beliefs=True, transformers=[ClipRewards(0, 1)])
+    paid = agent.learn(300).explain((14, 10, 0)).outcome_rewards
+    assert paid == {"win": 1, "draw or loss": 0, "bust": 0}
 
 
 def test_a_tie_and_an_untried_action_are_told_as_such():

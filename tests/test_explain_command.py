@@ -97,7 +97,9 @@ def test_a_stored_fit_serves_only_the_same_weights_and_features():
         (lambda *_: [np.nan], "each one finite"),
         (lambda *_: None, "each one finite"),
         (lambda seen, *_: [1] * (seen + 1), "the same features each time"),
-        (lambda seen, action, ram: ram[0], "TypeError"),
+        (lambda *_: "many", "each one finite"),
+        (lambda seen, action, ram: ram[0], r"test_explain_command.py, line \d+ .*TypeError"),
+        (lambda seen: [1], "^TypeError: .*takes 1 positional"),
         ("absent.py:f", "Name one"),
     ],
 )

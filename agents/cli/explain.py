@@ -107,7 +107,8 @@ def _refuse(names: set[str], is_idle: bool, what: str) -> None:
 
 
 def _forecast(agent: Any, fitting: FitConfig) -> "Forecast":
-    from agents.explain.forecasts import HORIZON, Features, Timeline
+    from agents.explain.features import Features
+    from agents.explain.timeline import HORIZON, Timeline
 
     if not hasattr(agent, "timeline"):
         raise ValueError(

@@ -81,7 +81,8 @@ class BeliefMap(Explainer):
             count, pays = visits[kinds == kind], rewards[kinds == kind]
             name = None if np.ptp(pays) else self.scene.steps_paying.get(pays[0])
             pay = number(np.average(pays, weights=count), "+")
-            steps = f"{name} ({pay} each)" if name else f"steps ({pay} on average)"
+            unnamed = f"steps with a {'reward' if kind > 0 else 'cost'} ({pay} on average)"
+            steps = f"{name} ({pay} each)" if name else unnamed
             if count.sum() >= NEGLIGIBLE:
                 parts.append(f"{count.sum():.2f} {steps}")
         return listed(parts) or f"{side.visits.sum():.2f} steps, and next to no reward"

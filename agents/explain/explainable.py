@@ -11,7 +11,7 @@ from agents.agent_configs import DQNConfig
 from agents.errors import RunWarning
 from agents.explain import deep
 from agents.explain.explanation import Explainer, Explanation
-from agents.explain.forecasts import Timeline
+from agents.explain.timeline import Timeline
 from agents.replay_agent import ReplayAgent
 from nnet_gpu import random, state
 
@@ -90,6 +90,7 @@ class ExplainableNetwork(Explainable, ReplayAgent):
         if self.beliefs:
             self._belief_memory.add(records)
             self._belief_learner.improve(self._belief_memory)
+            self.stopwatch.lap("beliefs")
         return super()._observe(records)
 
     def _set_model(self, values: state.State) -> None:

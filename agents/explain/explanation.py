@@ -43,7 +43,7 @@ class Explanation:
     """H of each way to end, where chance decides the last reward."""
     outcome_rewards: dict[str, float] = field(default_factory=dict)
     versus: Explanation | None = None
-    """The same for the action that this one is held against."""
+    """The same for the action that this one is held against, unless that is itself."""
 
     @property
     def contrast(self) -> np.ndarray:
@@ -151,9 +151,8 @@ class Explainer(abc.ABC):
         """As `agent.explain`."""
         best_first = np.argsort(-self.agent.q_values(observation), kind="stable").tolist()
         chosen = best_first[0] if action is None else self.index_of(action)
-        others = [index for index in best_first if index != chosen]
-        if versus is not None:
-            others = [self.index_of(versus)]
+        rivals = best_first if versus is None else [self.index_of(versus)]
+        others = [index for index in rivals if index != chosen]
         other = self.side(observation, others[0]) if others else None
         return dataclasses.replace(self.side(observation, chosen), versus=other)
 

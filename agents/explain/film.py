@@ -12,8 +12,9 @@ from PIL import Image, ImageDraw, ImageFont
 
 from agents import extras
 from agents.agent import Agent
-from agents.explain.forecasts import Forecast, Timeline
-from agents.explain.wording import number
+from agents.explain.forecasts import Forecast
+from agents.explain.timeline import Timeline
+from agents.explain.wording import number, signed
 from agents.report import keepsakes, video
 from agents.report.panel import BACKGROUND, CHOSEN, FAINT, GAIN, LOSS, TEXT
 from agents.report.watching import Moment, Player, has_q_values
@@ -86,7 +87,7 @@ class Panel:
         pen.text((WIDTH - MARGIN, 24), f"score {number(now.score)}", FAINT, anchor="rm")
         pen.text((MARGIN, 48), f"after {side.action_name}", FAINT, anchor="lm")
         self._draw_bars(pen, side.visits[: self.count])
-        rows = [("these add up to", side.value)]
+        rows = [("what those would pay", side.value)]
         if isinstance(forecast, Timeline):
             self._draw_what_came(pen, moments)
             event = forecast.tell_next_reward(side.visits)
@@ -98,7 +99,7 @@ class Panel:
         for i, (label, value) in enumerate([*rows, ("its Q-value", side.q)][::-1]):
             y, colour = self.height - MARGIN - 19 * i, TEXT if i < 2 else FAINT
             pen.text((MARGIN, y), label, colour, anchor="lm")
-            pen.text((WIDTH - MARGIN, y), f"{value:+.2f}".replace("-", "−"), colour, anchor="rm")
+            pen.text((WIDTH - MARGIN, y), signed(value), colour, anchor="rm")
         return np.asarray(image)
 
     def _middle_of(self, index: int) -> float:

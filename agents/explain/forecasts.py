@@ -5,29 +5,24 @@ from __future__ import annotations
 import abc
 import hashlib
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
 import nnet_gpu as nn
-from agents.custom_model import CustomModel, explain
 from agents.explain import playing
 from agents.explain.explanation import FORMAT_VERSION, Explainer, Explanation, require_readable
-from agents.explain.playing import Experience, Measure
-from agents.explain.wording import listed, number
+from agents.explain.playing import Experience
 from nnet_gpu import layers, losses, optim, state
 from replay.layout import format_bytes, free_on_host
 
 if TYPE_CHECKING:
     from agents.explain.explainable import ExplainableNetwork
 
-STEPS, LEAST_STEPS, HORIZON, MOST_HORIZON = 12_000, 100, 40, 1_000
+STEPS, LEAST_STEPS = 12_000, 100
 WIDTH, BATCH, EPOCHS, LEARNING_RATE, WEIGHT_DECAY = 128, 256, 12, 4e-3, 1.0
-PART_OF_A_POINT = 0.4
-LEAST_DISCOUNT = 0.1
-"""Undoing a smaller one would blow the noise up."""
 SHARE_OF_PLAYING = 0.85
 """Of the time that fitting takes."""
 
@@ -101,7 +96,7 @@ class Forecast(Explainer):
         """Play so many steps, and learn from them. `on_progress` hears the share that is done."""
         agent, tell = self.agent, on_progress or (lambda share: None)
         self._require_room(steps)
-        rng = np.random.default_rng(seed)
+        rng, self.fitted_to = np.random.default_rng(seed), ""
         with agent._computing(seed):
             games = playing.play(
                 agent, steps, self.measure, rng, lambda share: tell(SHARE_OF_PLAYING * share)
@@ -217,118 +212,3 @@ class Forecast(Explainer):
 
 class OtherFit(state.StateError):
     """The file is whole, but is not a fit of what was asked for."""
-
-
-class Timeline(Forecast):
-    """The discounted reward that it expects at each of the next `horizon` steps, and then all the
-    rest (Towers, Du, Freeman and Norman, 2024). Together they are Q.
-    """
-
-    kind = "timeline"
-
-    def __init__(self, agent: ExplainableNetwork, horizon: int = HORIZON) -> None:
-        super().__init__(agent)
-        if not 1 <= horizon <= MOST_HORIZON:
-            raise ValueError(f"a horizon is from 1 to {MOST_HORIZON:,} steps, not {horizon}.")
-        self.horizon, self.rewards = horizon, np.ones(horizon + 1)
-        self.label = "timeline" if horizon == HORIZON else f"timeline-{horizon}"
-        self.names = [*map(str, range(horizon)), "later"]
-
-    def identity(self) -> dict[str, Any]:
-        return {"horizon": self.horizon}
-
-    def features_in(self, games: Experience) -> np.ndarray:
-        features = np.zeros((*games.rewards.shape, self.horizon + 1), np.float32)
-        features[..., 0] = games.rewards
-        return features
-
-    def a_step_earlier(self, later: np.ndarray) -> np.ndarray:
-        moved = np.zeros_like(later)
-        moved[:, 1:] = later[:, :-1]
-        moved[:, -1] += later[:, -1]
-        return moved
-
-    def anchored(self, expected: np.ndarray, q: np.ndarray) -> np.ndarray:
-        """It is the agent's own Q that is to be taken apart, so the far future is left to that."""
-        expected[..., -1] += q - expected.sum(axis=-1)
-        return expected
-
-    def next_reward(self, timeline: np.ndarray) -> int:
-        """The likeliest step of the next point, or `horizon` if it expects none before that.
-
-        That is the tallest bar, up to where they first add up to a good part of a point.
-        """
-        discounts = self.agent.config.gamma ** np.arange(self.horizon)
-        rewards = timeline[:-1] / np.maximum(discounts, LEAST_DISCOUNT)
-        (enough,) = (np.abs(np.cumsum(rewards)) >= PART_OF_A_POINT).nonzero()
-        return int(np.abs(rewards[: enough[0] + 1]).argmax()) if len(enough) else self.horizon
-
-    def tell_next_reward(self, timeline: np.ndarray) -> str:
-        if (step := self.next_reward(timeline)) == self.horizon:
-            return ""
-        when = f"in about {step} step{'s' * (step > 1)}" if step else "at once"
-        return f"a {'gain' if timeline[step] > 0 else 'loss'} {when}"
-
-    def tell(self, side: Explanation) -> str:
-        soon, later = number(side.visits[:-1].sum(), "+"), number(side.visits[-1], "+")
-        sums = f"{soon} within {self.horizon} steps, and {later} later"
-        return ": ".join(filter(None, [self.tell_next_reward(side.visits), sums]))
-
-
-class Features(Forecast):
-    """The discounted sum of what `function(observation, action, ram)` returns: some numbers, or a
-    dict of them. `ram` is None but on Atari. The function may be named, as "file.py:function".
-
-    R is what explains the rewards best by least squares, so features that say little of the
-    rewards leave a wide gap.
-    """
-
-    kind = "forecast of features"
-    MOST_TOLD = 3
-
-    def __init__(self, agent: ExplainableNetwork, function: Measure | str) -> None:
-        super().__init__(agent)
-        try:
-            self.code = CustomModel(function)  # type: ignore[arg-type]
-        except (ValueError, TypeError):
-            raise ValueError(
-                f"{function} is neither a function nor in a Python file that can be read. "
-                "Name one, as in my_features.py:paddle."
-            ) from None
-        self.function = function if callable(function) else None
-        self.label = f"features-{self.code.function}"
-
-    def identity(self) -> dict[str, Any]:
-        return {"function": self.code.function, "sha256": self.code.sha256}
-
-    def fit(self, *args: Any, **kwargs: Any) -> Self:
-        self.names, self.fitted_to = [], ""
-        return super().fit(*args, **kwargs)
-
-    def measure(self, observation: Any, action: int, ram: np.ndarray | None) -> np.ndarray:
-        try:
-            self.function = self.function or self.code._import()  # type: ignore[assignment]
-            found = self.function(observation, action, ram)  # type: ignore[misc]
-            is_named = isinstance(found, Mapping)
-            numbers = np.array(list(found.values()) if is_named else found, np.float32).ravel()
-        except Exception as error:
-            raise explain(error) from error
-        names = list(map(str, found if is_named else range(len(numbers))))
-        self.names = self.names or names
-        if names != self.names or not 0 < len(names) == np.isfinite(numbers).sum() == len(numbers):
-            raise ValueError(
-                f"{self.code.function} must return the same features each time, each one finite "
-                f"number, and not {found!r}."
-            )
-        return numbers
-
-    def features_in(self, games: Experience) -> np.ndarray:
-        features = games.measures.reshape(-1, len(self.names)).astype(np.float64)
-        self.rewards = np.linalg.lstsq(features, games.rewards.ravel())[0]
-        return games.measures
-
-    def tell(self, side: Explanation) -> str:
-        largest = np.argsort(-np.abs(side.visits))[: self.MOST_TOLD]
-        names = [f"feature {name}" if name.isdigit() else name for name in self.names]
-        sums = listed([f"{number(side.visits[i])} for {names[i]}" for i in largest])
-        return f"sums of {sums}" + (", its largest" if len(names) > self.MOST_TOLD else "")

@@ -15,8 +15,8 @@ from matplotlib.ticker import MaxNLocator
 from agents.explain import scenes
 from agents.explain.belief_map import BeliefMap
 from agents.explain.explanation import Explanation
-from agents.explain.forecasts import Timeline
-from agents.explain.wording import number
+from agents.explain.timeline import Timeline
+from agents.explain.wording import number, signed
 from agents.report import style
 
 WIDTH = 10.0
@@ -227,19 +227,17 @@ def _bars(figure: Figure, explanation: Explanation, views: list[View]) -> float:
     """For a timeline, or features. The remainder is told, since its bar would dwarf the others."""
     source: Any = explanation.source
     is_timeline = isinstance(source, Timeline)
-    column = figure.subplots(len(views), squeeze=False, sharex=True)[:, 0]
+    column = figure.subplots(len(views), squeeze=False, sharex=True, sharey=True)[:, 0]
     for axes, view in zip(column, views, strict=True):
         heights, title = view.visits, view.title
         if is_timeline:
-            heights, title = heights[:-1], f"{title}, with {number(heights[-1], '+')} later"
+            heights, title = heights[:-1], f"{title}, with {signed(heights[-1])} later"
         axes.bar(range(len(heights)), heights, color=np.where(heights < 0, LESS, GAIN).tolist())
         axes.axhline(0, color="black", lw=0.8)
         axes.set_title(title, loc="left")
         axes.set_ylabel("discounted reward" if is_timeline else "discounted sum")
         axes.margins(x=0.01)
         axes.grid(axis="y")
-        if not view.is_contrast and axes is not column[0]:
-            axes.sharey(column[0])
     if not is_timeline:
         _name_ticks(column[-1], source.names)
     column[-1].set_xlabel("steps from now" if is_timeline else "feature")

@@ -45,12 +45,19 @@ class Scene:
 
 
 class Blackjack(Scene):
-    PAYS: ClassVar[dict[str, float]] = {"win": 1, "draw": 0, "loss": -1, "bust": -1, "natural": 1.5}
+    """The agent's rewards have passed the transformers, so an outcome is known by what they make
+    of its pay.
+    """
+
     HIT = 1
 
     def look_at(self, env: Any) -> None:
-        has_bonus = env.natural and not env.sab
-        self.outcomes = [name for name in self.PAYS if name != "natural" or has_bonus]
+        bonus = {"natural": 1.5} if env.natural and not env.sab else {}
+        of_sticking = {"win": 1.0, "draw": 0.0, "loss": -1.0} | bonus
+        seen = self.interface.rewards(np.array(list(of_sticking.values())))
+        alike = dict.fromkeys(tuple(np.array(list(of_sticking))[seen == pay]) for pay in seen)
+        self.pays = np.array([of_sticking[names[0]] for names in alike])
+        self.outcomes = [*map(" or ".join, alike), "bust"]
 
     def place(self, observation: Any) -> str:
         total, dealer, is_soft = map(int, observation)
@@ -58,11 +65,9 @@ class Blackjack(Scene):
         return f"With {hand} against the dealer's {'ace' if dealer == 1 else dealer}"
 
     def mark(self, actions: np.ndarray, rewards: np.ndarray, terminated: np.ndarray) -> np.ndarray:
-        """The rewards have passed the transformers, and so what each outcome pays must too."""
-        pays = self.interface.rewards(np.array([self.PAYS[name] for name in self.outcomes], float))
-        nearest = np.abs(rewards[:, np.newaxis] - pays).argmin(axis=1)
+        nearest = np.abs(rewards[:, np.newaxis] - self.interface.rewards(self.pays)).argmin(axis=1)
         outcomes = np.where(actions == self.HIT, self.outcomes.index("bust"), nearest)
-        return np.eye(len(pays))[outcomes] * terminated[:, np.newaxis]
+        return np.eye(len(self.outcomes))[outcomes] * terminated[:, np.newaxis]
 
 
 class CartPole(Scene):

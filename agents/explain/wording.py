@@ -9,5 +9,10 @@ def number(value: float, sign: str = "") -> str:
     return format(value + 0.0, sign + form).replace("-", "−")
 
 
+def signed(value: float) -> str:
+    """To two decimals, for an estimate whose smaller digits are noise."""
+    return f"{value:+z.2f}".replace("-", "−")
+
+
 def listed(parts: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
