@@ -12,7 +12,7 @@ LACKING = {
 }
 for module, names in LACKING.items():
     for name in names.split():
-        delattr(module, name)
+        vars(module).pop(name, None)  # Some builds for Linux lack a few already.
 
 # Windows' own first choice. It can still be set again, as it can there.
 multiprocessing.context._default_context._default_context = multiprocessing.get_context("spawn")
