@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from agents import configuring, model_file, playing, settings
+from agents import configuring, listing, model_file, playing, settings
 from agents.actions import as_plain
 from agents.config import AgentConfig
 from agents.custom_model import CustomModel
@@ -95,6 +95,7 @@ class Agent(abc.ABC):
         self._envs: VectorEnv | None = None
         with self._computing():
             self.build()
+        self._as_built = listing.unlisted_arrays(self)
 
     # For a subclass to write.
 
@@ -190,6 +191,7 @@ class Agent(abc.ABC):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write all that is needed to play. `agents.load` reads it."""
+        listing.warn_of_changed_arrays(self)
         state.save(path, self.get_state(), kind="agent")
 
     def get_state(self) -> state.State:
@@ -304,7 +306,8 @@ class Agent(abc.ABC):
 
     def _listed(self, kind: str) -> list[str]:
         lists = (vars(parent).get(kind, ()) for parent in reversed(type(self).__mro__))
-        return list(dict.fromkeys(name for names in lists for name in names))
+        tuples = ((names,) if isinstance(names, str) else names for names in lists)  # No comma.
+        return list(dict.fromkeys(name for names in tuples for name in names))
 
     def _seed_for(self, stream: Stream) -> int:
         return int(np.random.SeedSequence((self.config.seed, stream)).generate_state(1)[0])

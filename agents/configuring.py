@@ -91,7 +91,8 @@ def refuse_others_settings(kind: type[Agent], given: dict[str, Any]) -> None:
         if name in ("model", "check") and not hasattr(kind, "make_network"):
             raise IdleSetting(name, f"is not for {kind.name}, which has no network")
         if owners := [each.name for each in _ours() if name in settings.names(each.config_type)]:
-            raise IdleSetting(name, f"is not for {kind.name}, but for {', '.join(owners)}")
+            own = "" if kind in _ours() else ". To take it, give your class another config_type"
+            raise IdleSetting(name, f"is not for {kind.name}, but for {', '.join(owners)}{own}")
 
 
 def _refuse_idle_settings(config: AgentConfig, suitable: dict[str, Any], task: Task) -> None:

@@ -33,7 +33,7 @@ class DQN(EpsilonGreedy, ExplainableNetwork, ReplayAgent):
 
     @classmethod
     def defaults(cls, task: Task, given: dict[str, Any], on_gpu: bool) -> dict[str, Any]:
-        return presets.for_dqn(cls.name, task, cls.switches | given, on_gpu)
+        return presets.for_dqn(task, cls.switches | given, on_gpu)
 
     @property
     def online(self) -> Any:
@@ -45,6 +45,11 @@ class DQN(EpsilonGreedy, ExplainableNetwork, ReplayAgent):
         self.network = network
 
     def build(self) -> None:
+        if self.config.distributional and type(self).next_value is not DQN.next_value:
+            raise ValueError(
+                f"{type(self).__name__}.next_value would never be called, since a distribution is "
+                "no one value. Use --no-distributional."
+            )
         super().build()
         self._noisy = list(dict.fromkeys(noisy_layers(self.online) + noisy_layers(self.target)))
 
@@ -74,7 +79,7 @@ class DQN(EpsilonGreedy, ExplainableNetwork, ReplayAgent):
     # The algorithm.
 
     def next_value(self, next_observations: nn.Tensor) -> nn.Tensor:
-        """What each next observation is worth. A distribution does not come through here."""
+        """What each next observation is worth, (batch,). Override it for another kind of target."""
         if not self.config.double:
             return self.target(next_observations).max(axis=-1)
         target_q = streams.fork(self.target, next_observations)
@@ -91,20 +96,20 @@ class DQN(EpsilonGreedy, ExplainableNetwork, ReplayAgent):
             return streams.join(target), streams.join(chooser)
 
     def _loss(self, batch: Batch, weights: nn.Tensor | None) -> TDLoss:
-        config, ahead = self.config, streams.fork(self._look_ahead, batch.next_observations)
-        taken = (batch.actions, batch.returns, batch.discounts)
+        config, now = self.config, batch.observations
+        ahead = streams.fork(self._look_ahead, batch.next_observations)
+        outcome = (batch.actions, batch.returns, batch.discounts)
         options: Any = {"reduction": config.loss_reduction, "weights": weights}
         if config.distributional:
-            logits, support = (
-                self.online(batch.observations, logits=True),
-                (config.v_min, config.v_max),
-            )
-            return c51_loss(logits, *taken, *streams.join(ahead), support=support, **options)
-        q, delta = self.online(batch.observations), config.max_td_error
-        return td_loss(q, *taken, streams.join(ahead), loss=config.loss, delta=delta, **options)
+            options["support"] = (config.v_min, config.v_max)
+            logits = self.online(now, logits=True)
+            return c51_loss(logits, *outcome, *streams.join(ahead), **options)
+        options |= {"loss": config.loss, "delta": config.max_td_error}
+        return td_loss(self.online(now), *outcome, streams.join(ahead), **options)
 
     @nn.capture
     def _update(self, sent: Draw | None) -> Metrics:
+        """`sent` is a batch that is on its way from a replay on the host, or else None."""
         replay, batch = self.replay, self._sample(sent)
         priorities = replay if isinstance(replay, PrioritizedReplay) else None
         with noise_in(self._noisy):

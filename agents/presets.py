@@ -130,7 +130,7 @@ def network_for(task: Task, on_gpu: bool) -> dict[str, Any]:
     }
 
 
-def for_dqn(agent: str, task: Task, given: dict[str, Any], on_gpu: bool) -> dict[str, Any]:
+def for_dqn(task: Task, given: dict[str, Any], on_gpu: bool) -> dict[str, Any]:
     """The preset that `given` names, or else the one that suits, fitted to the task."""
     network = network_for(task, on_gpu)
     is_visual = task.game or network["network"] != "mlp"
@@ -140,7 +140,7 @@ def for_dqn(agent: str, task: Task, given: dict[str, Any], on_gpu: bool) -> dict
         values |= network
     if task.game == "pong" and name in PONG_STEPS:
         values["total_timesteps"] = PONG_STEPS[name]
-    if name == "nature" and agent == "ddqn":
+    if name == "nature" and given.get("double"):
         values["target_sync"] = 30_000  # van Hasselt et al., 2016.
     if given.get("noisy") and not given.keys() & {"epsilon_start", "epsilon_end", "epsilon_steps"}:
         values |= {"epsilon_start": 0.0, "epsilon_end": 0.0}

@@ -77,7 +77,8 @@ def agent_class(name: str, stored_in: Path) -> type[Agent]:
     if name not in AGENTS:
         raise state.StateError(
             f"{stored_in} holds an agent named {name}, and this release has {', '.join(AGENTS)}. "
-            "If it is your own, pass its class as agent= in Python. Upgrade nnet-gpu if not."
+            "If it is your own, pass its class: as --agent FILE.py:CLASS, or in Python as agent=. "
+            "Upgrade nnet-gpu if not."
         )
     return AGENTS[name]
 
@@ -95,7 +96,10 @@ def _require_same_code(
             repr(f"{saved['file']}:{saved['function']}") if saved["file"] else saved["function"]
         )
         raise ValueError(f"{path} has a torso of your own. Pass model={original}.")
-    if not allow_changed and CustomModel(model).differs_from(saved):
+    given = CustomModel(model)
+    if not allow_changed and given.differs_from(saved):
+        if given.sha256 == saved["sha256"]:
+            raise ValueError(f"{path} was trained with {saved['function']}. Name that function.")
         raise ValueError(
             f"{path} was trained with {saved['function']} of {saved['file']}, and this code "
             "differs. Use the code as it was, or pass allow_changed_code=True."

@@ -81,7 +81,8 @@ class Tensor(Operators):
         xp = device.module_of(self.data)
         if grad is None and self.size == 1:
             if isinstance(self.op, FusedLoss) and not self.hooks:
-                self.op.is_root, xp = True, np  # No kernel will read it.
+                self.op.is_root = True  # It has its gradient already, and will not read this 1,
+                xp = np  # which a GPU therefore need not make.
             grad = xp.ones(self.shape, self.dtype)
         elif grad is not None:
             grad = device.to_module(xp, grad.data if isinstance(grad, Tensor) else grad, self.dtype)
@@ -225,7 +226,7 @@ def _unpack(op: Op, operands: tuple[Any, ...]) -> tuple[list, list, list[bool], 
                 f"{type(op).__name__} got tensors from both the CPU and a GPU. "
                 "Call nn.set_device before making any of them."
             )
-    if xp is None:
+    if xp is None:  # All were numbers, and one must be an array for the result to be one.
         return _unpack(op, (Tensor(inputs[0]), *inputs[1:]))
     return inputs, arrays, needs_grad, xp
 

@@ -491,3 +491,49 @@ def test_a_run_with_its_own_advantage_needs_it_again():
 def test_a_mistake_is_explained(flags, complaint, capsys):
     assert main(["train", *flags.split()]) == 2
     assert complaint in capsys.readouterr().err
+
+
+class Counter(agents.Agent):
+    name, action_kinds = "counter", ("Discrete",)
+
+    def build(self):
+        self.counts, self.constant = np.zeros(2), np.ones(3)
+
+    def act(self, observations, rng, explore):
+        return self.actions.random(rng, len(observations))
+
+    def learn_from(self, step):
+        self.counts[step.actions] += 1
+
+
+class ListedCounter(Counter):
+    model_attributes = "counts"
+
+
+def test_saving_warns_of_a_table_that_it_would_lose(tmp_path, recwarn):
+    ListedCounter("CartPole-v1").learn(5).save(tmp_path / "a.safetensors")
+    assert agents.load(tmp_path / "a.safetensors", agent=ListedCounter).counts.sum() == 5
+    assert not recwarn
+    agents.train(Counter("CartPole-v1", total_timesteps=5), tmp_path / "run", eval_episodes=0)
+    assert {str(each.message).partition(" is ")[0] for each in recwarn} == {"Counter's counts"}
+
+
+def test_a_next_value_that_would_never_be_called_is_refused():
+    class Hopeful(agents.DQN):
+        def next_value(self, next_observations): ...
+
+    with pytest.raises(ValueError, match="next_value would never be called"):
+        Hopeful("CartPole-v1", distributional=True)
+
+
+def test_an_agent_of_ones_own_from_the_command_line(in_a_new_folder, capsys):
+    own = ["--agent", f"{Path(__file__).parents[1]}/examples/own_agent.py:ExpectedSarsa"]
+    quick = ["--env", "CartPole-v1", "--eval-episodes", "1", "-n"]
+    assert main(["train", *own, *quick, "40", "--run-dir", "whole"]) == 0
+    assert main(["train", *own, *quick, "20", "--run-dir", "run"]) == 0
+    for command in (["train", "--resume", "run", "-n", "40"], ["evaluate", "run", "-n", "1"]):
+        assert main(command) == 2
+        assert "--agent FILE.py:CLASS" in capsys.readouterr().err
+        assert main([*command, *own]) == 0
+    models = {Path(run, "model.safetensors").read_bytes() for run in ("run", "whole")}
+    assert len(models) == 1

@@ -25,6 +25,7 @@ SAVED = "a run folder, or a model file"
 class Loading:
     env: str = setting("", "an env of your own again, as MODULE:ID", also=("game", "env_id"))
     model: str = setting("", "a torso of your own again, as FILE.py:FUNCTION")
+    agent: str = setting("", "an agent of your own again, as FILE.py:CLASS")
     allow_changed_code: bool = setting(False, "load even if that file has changed since")
     device: str = setting("cpu", "cpu by default; or auto, cuda or cuda:N")
 
@@ -47,12 +48,17 @@ def refusing() -> Iterator[None]:
 
 def load(path: str | Path, loading: Loading, **overrides: Any) -> "Agent":
     import agents
+    from agents import model_file
     from agents.model_file import MODEL_FILE
+    from agents.own_agent import own_agent
 
     path = Path(path).expanduser()
     if path.is_dir() and not (path / MODEL_FILE).exists():
         raise ValueError(f"there is no model in {path}. Name a run folder, or a model file.")
     code: dict[str, Any] = {"env": loading.env or None, "model": loading.model or None}
+    own = own_agent(loading.agent)
+    if own and own.name == model_file.read(path)[1]["agent"]:  # Of several runs, some may be ours.
+        code["agent"] = own
     try:
         return agents.load(
             path,

@@ -20,7 +20,9 @@ CONFIG_TYPES = list(dict.fromkeys(CONFIGS.values()))
 
 @dataclass(frozen=True, kw_only=True)
 class RunConfig:
-    agent: AgentName = setting("ddqn", "the algorithm; ddqn by default", also=("algo",))
+    agent: AgentName = setting(
+        "ddqn", "the algorithm, ddqn by default; or yours, as FILE.py:CLASS", also=("algo",)
+    )
     env: str = setting(
         "pong", "an Atari game or a Gymnasium id; pong by default", also=("game", "env_id")
     )

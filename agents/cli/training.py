@@ -15,6 +15,8 @@ from agents.config import RunSettings
 from agents.errors import DivergedError
 from agents.interface import rebuild_transformers
 from agents.network_agent import NetworkAgent
+from agents.own_agent import is_own
+from agents.own_agent import own_agent as load_own
 from agents.registry import AGENTS
 from agents.replay_agent import ReplayAgent
 from agents.settings import flag
@@ -38,6 +40,8 @@ def train(
     callbacks = [ProgressReport(), *callbacks]
     # Everything that can be refused is refused here, before any file is made or changed.
     try:
+        if is_own(named := typed.get("agent", "")):
+            own_agent, typed = load_own(named), {n: v for n, v in typed.items() if n != "agent"}
         own, run_values, values = _read_settings(typed, own_agent)
         if own.get("resume"):
             run = _reopen(own, run_values | values, own_agent, callbacks)
@@ -56,7 +60,7 @@ def train(
             run.train()
         except BaseException as error:
             if run.saved_step is not None:
-                say(_what_is_left(run, has_diverged=isinstance(error, DivergedError)))
+                say(_what_is_left(run, named, has_diverged=isinstance(error, DivergedError)))
             raise
     say(f"time went to {_shares(run.agent.stopwatch.seconds)}")
     say(f"saved to {run.folder.path}")
@@ -210,7 +214,7 @@ def _introduce(run: Run, chose_cpu: bool) -> None:
         say(f"{label:<11} {text}".replace("\n", "\n" + " " * 12))
 
 
-def _what_is_left(run: Run, has_diverged: bool) -> str:
+def _what_is_left(run: Run, agent_as_typed: str, has_diverged: bool) -> str:
     path, step = run.folder.path, run.agent.steps
     if has_diverged:
         return (
@@ -218,7 +222,8 @@ def _what_is_left(run: Run, has_diverged: bool) -> str:
             f"{run.saved_step:,}. Start a new run from them with --init-from."
         )
     which = "" if run.saved_step == step else f" from the checkpoint of step {run.saved_step:,}"
-    command = own_code.resume_command(path, run.config())
+    own = ["--agent", agent_as_typed] if is_own(agent_as_typed) else []
+    command = own_code.resume_command(path, run.config(), *own)
     return f"stopped at step {step:,}. To carry on{which}:\n{command}"
 
 

@@ -21,6 +21,7 @@ from agents.configuring import IdleSetting
 from agents.errors import RunWarning
 from agents.model_file import MODEL_FILE
 from agents.network_agent import NetworkAgent
+from agents.own_agent import own_agent
 from agents.registry import AGENTS
 from agents.replay_agent import ReplayAgent
 from agents.report.reference import describe
@@ -28,7 +29,6 @@ from agents.settings import flag
 from agents.sweep import grid
 from agents.sweep.folder import Stored
 from agents.sweep.job import Job, job_file, read_status
-from agents.sweep.own_agent import own_agent
 from agents.sweep.placement import Need
 from agents.training import own_code
 from envs import names

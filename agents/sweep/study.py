@@ -15,12 +15,12 @@ from agents.cli.sweep import GridConfig, SweepConfig
 from agents.cli.train import CONFIG_TYPES
 from agents.cli.training import REFUSALS
 from agents.config import RunSettings
+from agents.own_agent import is_own, own_agent
 from agents.sweep import folder, grid, results
 from agents.sweep.engine import Engine
 from agents.sweep.here import Here
 from agents.sweep.on_ray import Ray
 from agents.sweep.on_slurm import Slurm
-from agents.sweep.own_agent import is_own, own_agent
 from agents.sweep.plan import Planner, Run
 from agents.sweep.table import Display, Row
 from agents.training.signals import Signals, Stopped

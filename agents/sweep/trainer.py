@@ -16,8 +16,8 @@ from agents.sweep.job import Job
 
 def train(job: Job, cores: int) -> None:
     from agents.cli import training
+    from agents.own_agent import own_agent
     from agents.sweep.heartbeat import Heartbeat
-    from agents.sweep.own_agent import own_agent
     from agents.training.run_folder import RunFolder
 
     with Heartbeat(job) as heartbeat:

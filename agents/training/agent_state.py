@@ -4,18 +4,15 @@ import numpy as np
 
 from agents.agent import Agent
 from agents.errors import DivergedError
+from agents.listing import KINDS, require_all_listed
 from envs.vector import NotRepeatable
-from nnet_gpu import Module, optim, to_numpy
+from nnet_gpu import Module, to_numpy
 from nnet_gpu.state import State
 from nnet_gpu.stateful import get_attributes, set_attributes
-from nnet_gpu.variables import Variable
-
-KINDS = ("model_attributes", "state_attributes", "memory_attributes", "episode_attributes")
-PARTS_OF_OTHERS = ("_noisy",)
 
 
 def get(agent: Agent) -> State:
-    _require_all_listed(agent)
+    require_all_listed(agent)
     require_finite_model(agent)
     _, learner, memory, episodes = map(agent._listed, KINDS)
     with agent._computing():
@@ -55,16 +52,3 @@ def require_finite_model(agent: Agent) -> None:
         arrays = map(to_numpy, part.parameters()) if isinstance(part, Module) else [part]
         if not all(np.isfinite(each).all() for each in arrays if isinstance(each, np.ndarray)):
             raise DivergedError("the weights")
-
-
-def _require_all_listed(agent: Agent) -> None:
-    listed = {id(getattr(agent, name, None)) for kind in KINDS for name in agent._listed(kind)}
-    for name, part in vars(agent).items():
-        is_container = isinstance(part, dict | list | tuple) and name not in PARTS_OF_OTHERS
-        inside = (part.values() if isinstance(part, dict) else part) if is_container else [part]
-        unlisted = (each for each in inside if not {id(part), id(each)} & listed)
-        if any(isinstance(each, Module | optim.Optimizer | Variable) for each in unlisted):
-            raise ValueError(
-                f"a checkpoint would lose {type(agent).__name__}'s {name}. Name it in "
-                "state_attributes, or in model_attributes if playing needs it."
-            )

@@ -53,7 +53,10 @@ def take(
     if missing := [name for name in needed if not (given if name == "env" else code).get(name)]:
         how = f"call agents.resume({str(path)!r}, {', '.join(f'{name}=...' for name in needed)})"
         if all(map(config_file.own_code(config).get, needed)):
-            how = f"{how}, or run:\n{resume_command(path, config)}"
+            total = ["-n", given["total_timesteps"]] if "total_timesteps" in given else []
+            how = f"{how}, or run:\n{resume_command(path, config, *total)}"
+        elif "agent" in missing:
+            how = f"add --agent FILE.py:CLASS, or {how}"
         raise ValueError(
             f"the run has your own {' and '.join(NOUNS.get(name, name) for name in missing)}, and "
             f"nothing stored makes us run code. Name it again: {how}"
@@ -83,6 +86,7 @@ def command(*words: object) -> str:
     return shell.join(*program, *words)
 
 
-def resume_command(path: Path, config: dict[str, Any]) -> str:
+def resume_command(path: Path, config: dict[str, Any], *more: object) -> str:
     code = config_file.own_code(config)
-    return command("--resume", path, *(word for name in code for word in (flag(name), code[name])))
+    flags = (word for name in code for word in (flag(name), code[name]))
+    return command("--resume", path, *flags, *more)

@@ -30,8 +30,11 @@ def check_module(
     saving would lose, and what a CUDA graph would refuse or freeze. An array that is no Buffer
     counts as lost, unless `rebuild`, a function that builds the module, always makes it the same.
     """
-    if not example_inputs:
-        raise TypeError("check_module needs an example of the module's input, as a batch.")
+    is_a_shape = example_inputs and isinstance(first := example_inputs[0], tuple)
+    if not example_inputs or (is_a_shape and all(isinstance(size, int) for size in first)):
+        raise TypeError(
+            "check_module needs an example of the module's input: a batch, not a shape."
+        )
     check_one_dtype(module)
     trial, held = Trial(module, example_inputs), attributes.contents(module)
     with trial.leaving_no_trace():
