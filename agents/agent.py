@@ -76,7 +76,9 @@ class Agent(abc.ABC):
         self, env: EnvSource = "pong", *, transformers: Iterable[Transformer] = (), **given: Any
     ) -> None:
         own = list(transformers)
-        self.task, self.config, self.device = configuring.resolve(type(self), env, given, own)
+        self.task, self.config, self.device = configuring.resolve(
+            type(self), env, given, own, self.custom_model is not None
+        )
         self.interface = Interface(self.task, configuring.transformers(self.config, own))
         self.actions = self.interface.actions
         configuring.require_suitable(type(self), self.actions)

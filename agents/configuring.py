@@ -32,7 +32,11 @@ class IdleSetting(ValueError):
 
 
 def resolve(
-    kind: type[Agent], env: EnvSource, given: dict[str, Any], own: list[Transformer]
+    kind: type[Agent],
+    env: EnvSource,
+    given: dict[str, Any],
+    own: list[Transformer],
+    has_own_torso: bool,
 ) -> tuple[Task, Any, device.Device]:
     """What was given, over the defaults that suit the agent and the environment.
 
@@ -60,11 +64,13 @@ def resolve(
     _refuse_idle_settings(
         config, suitable | {name: given[name] for name in given if name in stored}, task
     )
+    # The small network's ops are over before a second thread could help.
+    is_heavy = task.has_images and (has_own_torso or getattr(config, "network", "") != "small")
     config = dataclasses.replace(
         config,
         device=place.name,
         workers=config.workers or machine.cores(),
-        threads=config.threads or (min(machine.cores(), MOST_THREADS) if task.has_images else 1),
+        threads=config.threads or (min(machine.cores(), MOST_THREADS) if is_heavy else 1),
     )
     return (Task(env, config) if task.game else task), config, place
 

@@ -9,11 +9,26 @@ import numpy as np
 from nnet_gpu import state
 
 MODEL_FILE = "model.safetensors"
+PRETRAINED = Path(__file__).with_name("pretrained")
+
+
+def locate(path: str | os.PathLike[str]) -> Path:
+    """`pretrained/NAME` is a model that comes with the package, unless the user has such a path."""
+    path = Path(path).expanduser()
+    if len(path.parts) != 2 or path.parts[0].lower() != PRETRAINED.name or path.exists():
+        return path
+    shipped = PRETRAINED / f"{path.stem.lower()}.safetensors"
+    return shipped if shipped.is_file() else path
+
+
+def is_shipped(path: str | os.PathLike[str]) -> bool:
+    """Nothing is written beside such a model."""
+    return locate(path).parent == PRETRAINED
 
 
 def read(path: str | os.PathLike[str]) -> tuple[Path, state.State]:
     """The file that `path` means, which may be a run folder, and what it holds."""
-    file = Path(path).expanduser()
+    file = locate(path)
     file = file / MODEL_FILE if file.is_dir() else file
     values = state.load(file, kind="agent")
     kinds = {"agent": str, "env": str | None, "config": dict, "custom_model": dict | None}

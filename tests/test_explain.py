@@ -281,3 +281,10 @@ def test_a_networks_map_learns_the_same_on_a_gpu(gpu):
 def test_what_cannot_be_kept_is_refused_beforehand(kind, env, options, message):
     with pytest.raises(ValueError, match=message):
         kind(env, **{"beliefs": True} | options)
+
+
+def test_a_contrast_that_does_not_match_qs_is_called_out():
+    agent = agents.QLearning(corridor(10), beliefs=True, **ALWAYS_EXPLORING).learn(500)
+    assert "distrust" not in agent.explain(0).sentence
+    agent.beliefs.maps[0, 0, 1] = agent.beliefs.maps[0, 0, 0]
+    assert "The parts differ by 0 and Q by " in agent.explain(0).sentence

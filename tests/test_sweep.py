@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import re
+import shutil
 import signal
 import threading
 from pathlib import Path
@@ -170,3 +171,15 @@ def test_the_optuna_example_prunes_a_trial_that_falls_behind():
         study.optimize(example["objective"], n_trials=1)
         [trial] = study.trials
         assert (trial.state.name, list(trial.intermediate_values)) == (state, steps)
+
+
+def test_a_finished_run_goes_on_with_a_word_and_without_its_checkpoint_is_left_whole(capsys):
+    flags = "--agent random --env CartPole-v1 --eval-episodes 1 --sweep-dir study -n"
+    assert sweep(f"{flags} 30") == sweep(f"{flags} 60") == 0
+    assert "1 that had finished at 30 steps will go on to 60" in capsys.readouterr().out
+    shutil.rmtree(next(Path("study/runs").glob("*/checkpoint")))
+    before = scores()
+    assert sweep(f"{flags} 90") == 2
+    assert "Keep to -n 60 --eval-episodes 1" in capsys.readouterr().err
+    assert sweep(f"{flags} 60") == 0
+    assert scores() == before

@@ -11,11 +11,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agents import RunWarning, machine
+from agents import RunWarning, machine, own_agent
 from agents.cli import _parser
 from agents.cli.sweep import GridConfig, SweepConfig
 from agents.settings import flag
-from agents.sweep import folder, here, own_agent, results, study
+from agents.sweep import folder, here, results, study
 from agents.sweep.job import job_file
 from agents.sweep.placement import Machine, Need, place
 from agents.sweep.plan import Planner
@@ -211,7 +211,7 @@ def test_an_agent_of_ones_own_has_its_settings_and_a_change_to_it_is_told():
 def test_a_run_keeps_its_threads_and_its_device_on_another_machine(monkeypatch):
     def planned(flags, cores, has_gpus):
         monkeypatch.setattr(machine, "cores", lambda: cores)
-        runs = plan(f"--network small --num-envs 1 {flags}", has_gpus).values()
+        runs = plan(f"--network slim --num-envs 1 {flags}", has_gpus).values()
         jobs = [run.job(Path("study"), SweepConfig(dry_run=True)) for run in runs]
         kept = [{name: job.to_resume[name] for name in ("threads", "device")} for job in jobs]
         assert all(k.items() <= job.to_start.items() for k, job in zip(kept, jobs, strict=True))
@@ -229,7 +229,7 @@ def test_runs_split_the_cores_unless_their_threads_are_typed_or_could_matter(mon
     cases = {"0-2": 2, "0-9": 1, "0-9 --parallel 2": 4, "0-9 --cores-per-run 3": 3}
     cases |= {"0-9 --threads 5": 5, "0-9 --model net.py": 8, "0-9 --on slurm": 8}
     for flags, threads in cases.items():
-        options, axes = settings_of(f"--seed {flags}")
+        options, axes = settings_of(f"--seed {flags}" + " --network slim" * ("model" not in flags))
         run = Planner(options, lambda: False).runs_of(axes)[0]
         assert (run.config["threads"], run.need.cores) == (threads, threads), flags
 

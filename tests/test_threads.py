@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import agents
+from benchmarks.jobs import ROOT
 from nnet_gpu.kernels import matmul, threads
 from tests.reference import small_integers
 
@@ -43,6 +44,14 @@ def test_another_threads_error_is_raised_under_the_callers_error_state(two):
 def test_a_product_in_parts_is_the_whole_product(two, shape):
     a, b = small_integers(shape[:2]), small_integers(shape[1:], seed=1)
     np.testing.assert_array_equal(matmul.matmul(a, b), a.astype(int) @ b.astype(int))
+
+
+def test_only_a_network_that_gains_by_them_gets_every_core(monkeypatch):
+    monkeypatch.setattr("agents.machine.cores", lambda: 6)
+    own = {"model": f"{ROOT}/examples/layer_from_ops.py:build", "check": False}
+    cases = [({}, 1), ({"network": "slim"}, 6), (own, 6), ({"obs_type": "ram"}, 1)]
+    for given, count in cases:
+        assert agents.DoubleDQN("pong", **given).config.threads == count
 
 
 @pytest.mark.parametrize("preset", ["laptop", "cleanrl"])

@@ -98,6 +98,8 @@ def explain(given: dict[str, Any]) -> None:
         _load_or_fit(forecast, fitting, path, out)
     explanation = source.explain(observation, *actions)
     explanation.save(out)
+    if config.versus and not explanation.versus:
+        say(f"note: {explanation.action_name} is on both sides. Name another --action or --versus.")
     say(f"{explanation.sentence}\nwrote {out}")
 
 
@@ -122,13 +124,17 @@ def _forecast(agent: Any, fitting: FitConfig) -> "Forecast":
 
 def _load_or_fit(forecast: "Forecast", fitting: FitConfig, model: Path, out: Path) -> None:
     """Where the model's folder is closed to us, the fit is kept beside the output."""
+    from agents import model_file
     from agents.cli.progress import say
     from agents.explain import forecasts, shelf
 
     usual = shelf.beside(model, forecast)
     places = [usual, out.with_name(usual.name)]
+    homes = places
+    if model_file.is_shipped(model):  # A fit of the user's then comes before the one that we ship.
+        places, homes = places[::-1], places[1:]
     if fitting.fit:
-        places = [Path(fitting.fit).expanduser()]
+        places = homes = [Path(fitting.fit).expanduser()]
     found = shelf.take(forecast, places)
     if found and fitting.fit_steps in (0, forecast.steps):
         say(f"using the {forecast.kind} in {found}")
@@ -136,12 +142,12 @@ def _load_or_fit(forecast: "Forecast", fitting: FitConfig, model: Path, out: Pat
     steps = fitting.fit_steps or forecasts.STEPS
     with _progress(f"fitting a {forecast.kind} to {steps:,} steps of play") as show:
         forecast.fit(steps, on_progress=show)
-    for place in places:
+    for place in homes:
         with contextlib.suppress(OSError):
             forecast.save(place)
             say(f"kept it in {place}")
             return
-    say(f"cannot write {places[-1]}, so it will be fitted again. Name another file with --fit.")
+    say(f"cannot write {homes[-1]}, so it will be fitted again. Name another file with --fit.")
 
 
 @contextlib.contextmanager

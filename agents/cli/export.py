@@ -28,11 +28,13 @@ def add_flags(parser: Parser) -> None:
 
 @saved.refusing()
 def export(given: dict[str, Any]) -> None:
+    from agents import model_file
     from agents.exchange import to_onnx
 
     path = Path(given["path"]).expanduser()
     agent = saved.load(path, saved.take(saved.Loading, given))
     beside = path / "model.onnx" if path.is_dir() else path.with_suffix(".onnx")
+    beside = Path(beside.name) if model_file.is_shipped(path) else beside
     named = saved.take(ExportConfig, given).out
     out = saved.out_file(named, str(beside), ["onnx"])
     if not named and out.exists() and b"nnet-gpu" not in out.read_bytes():

@@ -71,7 +71,8 @@ class Explanation:
 
     @property
     def sentence(self) -> str:
-        return " ".join([self._choice(), *map(self._expectation, self.sides), self._verdict()])
+        parts = [self._choice(), *map(self._expectation, self.sides), self._verdict()]
+        return " ".join([*parts, *self._doubt_of_contrast()])
 
     @property
     def sides(self) -> list[Explanation]:
@@ -119,6 +120,16 @@ class Explanation:
             return f"{total}, exactly its Q-value."
         doubt = ", so this explanation is a poor one" if self.is_poor else ""
         return f"{total}, which is {number(self.gap)} from its Q-value{doubt}."
+
+    def _doubt_of_contrast(self) -> list[str]:
+        """Two good explanations can differ by less than their errors."""
+        other = self.versus or self
+        ours, of_q = self.value - other.value, self.q - other.q
+        if abs(ours - of_q) <= max(abs(of_q) / 2, 1e-9):
+            return []
+        return [
+            f"The parts differ by {number(ours)} and Q by {number(of_q)}: distrust the contrast."
+        ]
 
 
 class Explainer(abc.ABC):

@@ -71,7 +71,7 @@ class Features(Forecast):
         largest = np.argsort(-np.abs(side.visits))[:MOST_TOLD]
         names = [f"feature {name}" if name.isdigit() else name for name in self.names]
         sums = listed([f"{number(side.visits[i])} for {names[i]}" for i in largest])
-        return f"sums of {sums}" + (", its largest" if len(names) > MOST_TOLD else "")
+        return f"sums of {sums}" + (", and smaller ones" if len(names) > MOST_TOLD else "")
 
     def _call(self, *arguments: Any) -> Any:
         try:

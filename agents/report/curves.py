@@ -56,7 +56,10 @@ def draw(runs: Sequence[Run], axis: str = "steps", bins: int = 0, behind: str = 
     pens = style.pens(run.label for run in runs)
     runs = [run for run in runs if len(run.returns)]
     if not runs:
-        raise ValueError("no game has ended yet, so there is no curve. Try again after one has.")
+        raise ValueError(
+            "no game has ended yet, so there is no curve. Try again after one has; or for a model "
+            "file, which keeps no games, name its run folder."
+        )
     by_env = grouped(runs, "env")
     columns = len(by_env) if len(by_env) < 4 else math.ceil(math.sqrt(len(by_env)))
     rows = math.ceil(len(by_env) / columns)

@@ -100,7 +100,7 @@ def find(
         raise ValueError(f"give a --label for each of the {len(paths)} paths, not {len(labels)}.")
     places: dict[Path, tuple[Path, str]] = {}
     for given, label in zip(paths, labels or [""] * len(paths), strict=True):
-        for path in _places(Path(given).expanduser()):
+        for path in _places(model_file.locate(given)):
             places.setdefault(path.resolve(), (path, label))
     found: dict[Path, Run] = {}
     faults = []

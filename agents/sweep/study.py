@@ -1,5 +1,6 @@
 """`nnet-gpu sweep`: its work, from the flags to the report."""
 
+import collections
 import contextlib
 import shutil
 import time
@@ -19,10 +20,12 @@ from agents.own_agent import is_own, own_agent
 from agents.sweep import folder, grid, results
 from agents.sweep.engine import Engine
 from agents.sweep.here import Here
+from agents.sweep.job import Job
 from agents.sweep.on_ray import Ray
 from agents.sweep.on_slurm import Slurm
 from agents.sweep.plan import Planner, Run
 from agents.sweep.table import Display, Row
+from agents.training.run_folder import RunFolder
 from agents.training.signals import Signals, Stopped
 from replay.layout import format_bytes, format_count
 
@@ -112,10 +115,28 @@ def _start(
         + f"; {others} more there are not of this grid, and stay as they are" * bool(others)
     )
     if work:
+        _tell_of_longer_runs([job for job, _ in work])
         engine.check(sweep_dir, work)
     folder.write(sweep_dir, stored | {run.name: run.stored() for run in runs})
     if work:
         engine.start(sweep_dir, work)
+
+
+def _tell_of_longer_runs(jobs: Sequence[Job]) -> None:
+    """Those that had finished, and are now asked for more. A forgotten -n does that too."""
+    goals = collections.Counter[tuple[int, int]]()
+    for job in jobs:
+        if (status := job.status()).get("state") == "done" and job.run_dir.is_dir():
+            steps, games = status["goal"]
+            if not RunFolder(job.run_dir).checkpoints.paths():
+                raise ValueError(
+                    f"{job.name} has finished, and cannot go on without its checkpoint. Keep to "
+                    f"-n {steps} --eval-episodes {games}, or delete {job.run_dir} to start anew."
+                )
+            goals[steps, job.goal[0]] += 1
+    for (before, after), count in goals.items():
+        if before != after:
+            say(f"{count} that had finished at {before:,} steps will go on to {after:,}")
 
 
 def _watch(engine: Engine, rows: Sequence[Row]) -> None:

@@ -26,6 +26,8 @@ def matmul(a: Array, b: Array) -> Array:
 
 def product(a: np.ndarray, b: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """Of two matrices on the CPU. Threads share the longer side of the result."""
+    if a.size * b.shape[1] < PRODUCTS_A_PART and threads.allowed() == 1:
+        return np.matmul(a, b, dtype=dtype)  # The same sums, without the cost of the lines below.
     c = np.empty((len(a), b.shape[1]), dtype)
     is_tall, side = len(a) > b.shape[1], max(c.shape)
 

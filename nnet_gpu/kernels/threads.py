@@ -28,9 +28,8 @@ MOST_THREADS = 8
 def share(work: Callable[[slice], T], count: int, step: int) -> list[T]:
     """What `work` returns for each stretch of `step` in range(count), in order."""
     parts = [slice(start, start + step) for start in range(0, count, step)]
-    library = numpys_blas()
-    allowed = library.get_num_threads() if library else 1
-    if allowed == 1:
+    library, threads = numpys_blas(), allowed()
+    if threads == 1:
         return [work(part) for part in parts]
     results: list[Any] = [None] * len(parts)
     waiting = enumerate(parts)
@@ -40,25 +39,32 @@ def share(work: Callable[[slice], T], count: int, step: int) -> list[T]:
             results[i] = work(part)
 
     library.set_num_threads(1)
-    others = min(allowed, MOST_THREADS, len(parts)) - 1
+    others = min(threads, MOST_THREADS, len(parts)) - 1
     helpers = [_pool().submit(contextvars.copy_context().run, take_parts) for _ in range(others)]
     try:
         take_parts()
     finally:
         started = [helper for helper in helpers if not helper.cancel()]
         errors = [helper.exception() for helper in started]
-        library.set_num_threads(allowed)
+        library.set_num_threads(threads)
     for error in filter(None, errors):
         raise error
     return results
 
 
 def items_a_part(batch: np.ndarray, item_size: int = 0) -> int:
-    """A step for `share`, if each item needs so many numbers, by default its own. The parts are
-    even, and few enough to pay for the calls.
+    """A step for `share`, if each item needs so many numbers, by default its own.
+
+    The number of parts is a power of two, which most numbers of threads share evenly.
     """
     size = batch.itemsize * (item_size * len(batch) or batch.size)
-    return math.ceil(len(batch) / max(math.ceil(size / PART_BYTES), 1)) or 1
+    parts = 1 << (max(size - 1, 0) // PART_BYTES).bit_length()
+    return math.ceil(len(batch) / parts) or 1
+
+
+def allowed() -> int:
+    library = numpys_blas()
+    return library.get_num_threads() if library else 1
 
 
 @functools.cache
