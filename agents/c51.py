@@ -4,11 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
-from agents.td import TDLoss
+from agents.td import TDLoss, loss_by
 from nnet_gpu import Array, Tensor, streams
-from nnet_gpu.autograd import FusedLoss
 from nnet_gpu.device import module_of
-from nnet_gpu.kernels.launcher import Twins, float_type, launch, packed
+from nnet_gpu.kernels.launcher import Twins, launch, packed
 
 SOURCE = Path(__file__).with_suffix(".cu")
 WARP = 32
@@ -34,25 +33,13 @@ def c51_loss(
     Z is from `next_logits`, for the action whose mean is highest in `chooser`. Those two and
     `logits`, which alone gets a gradient, are (batch, actions, atoms). The others are (batch,).
     """
+    if logits.ndim != 3 or not logits.shape == next_logits.shape == chooser.shape:
+        shapes = f"{logits.shape}, {next_logits.shape} and {chooser.shape}"
+        raise ValueError(f"expected three of shape (batch, actions, atoms), not {shapes}.")
     given = (actions, returns, discounts, next_logits, chooser, weights)
     columns = [None if each is None else each.data for each in given]
-    notes = module_of(logits.data).empty((2, len(logits)), float_type(logits.data))
-    op = Categorical(columns, support, {"mean": 1 / len(logits), "sum": 1}[reduction], notes)
-    return TDLoss(op(logits), Tensor.wrap(notes[0]), Tensor.wrap(notes[1]))
-
-
-class Categorical(FusedLoss):
-    """It leaves the actions' Q-values, and their cross-entropies, in the two rows of `notes`."""
-
-    def __init__(self, columns: list[Array], support: Support, scale: float, notes: Array) -> None:
-        self.columns, self.support, self.scale, self.notes = columns, support, scale, notes
-
-    def forward(self, logits: Array) -> Array:
-        total, self.slope = categorical(logits, self.columns, self.support, self.scale, self.notes)
-        return total
-
-    def backward(self, grad: Array) -> Array:
-        return self.scaled_slope(grad)
+    scale = {"mean": 1 / len(logits), "sum": 1}[reduction]
+    return loss_by(categorical, logits, columns, support, scale)
 
 
 @Twins

@@ -2,8 +2,9 @@
 
 import functools
 import math
+from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -76,37 +77,40 @@ def td_loss(
         )
     delta, scale = {"huber": (delta, 1), "mse": (math.inf, 2)}[loss]
     count = {"mean": len(q), "sum": 1}[reduction]
-    notes = module_of(q.data).empty((2, len(q)), float_type(q.data))
     if isinstance(next_values, BestValue):
         choice = [next_values.values, next_values.chooser]
     else:
         choice = [next_values.data[:, np.newaxis]] * 2  # Among one.
     arrays = [actions.data, returns.data, discounts.data, *choice, *(w.data for w in columns[4:])]
-    op = TemporalDifference(arrays, delta, scale / count, notes)
-    return TDLoss(op(q), Tensor.wrap(notes[0]), Tensor.wrap(notes[1]))
+    return loss_by(td_huber, q, arrays, delta, scale / count)
 
 
 class TemporalDifference(FusedLoss):
-    """`scale` times the sum of the errors' Huber losses.
+    """`kernel(predictions, *given)` finds the loss and its slope together."""
 
-    It leaves the Q-values of the actions, and their errors, in the two rows of `notes`.
-    """
+    def __init__(self, kernel: Callable[..., tuple[Array, Array]], *given: Any) -> None:
+        self.kernel, self.given = kernel, given
 
-    def __init__(self, columns: list[Array], delta: float, scale: float, notes: Array) -> None:
-        self.columns, self.delta, self.scale, self.notes = columns, delta, scale, notes
-
-    def forward(self, q: Array) -> Array:
-        total, self.slope = td_huber(q, self.columns, self.delta, self.scale, self.notes)
+    def forward(self, predictions: Array) -> Array:
+        total, self.slope = self.kernel(predictions, *self.given)
         return total
 
     def backward(self, grad: Array) -> Array:
         return self.scaled_slope(grad)
 
 
+def loss_by(kernel: Callable[..., tuple[Array, Array]], predictions: Tensor, *given: Any) -> TDLoss:
+    """The kernel's last argument has two rows, for the actions' Q-values and for their errors."""
+    notes = module_of(predictions.data).empty((2, len(predictions)), float_type(predictions.data))
+    loss = TemporalDifference(kernel, *given, notes)(predictions)
+    return TDLoss(loss, Tensor.wrap(notes[0]), Tensor.wrap(notes[1]))
+
+
 @Twins
 def td_huber(
     q: Array, columns: list[Array], delta: float, scale: float, notes: Array
 ) -> tuple[Array, Array]:
+    """`scale` times the sum of the errors' Huber losses, and its gradient."""
     actions, returns, discounts, values, chooser, *weights = columns
     rows = np.arange(len(q))
     taken, next_values = (rows, actions), values[rows, chooser.argmax(axis=1)]

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import nnet_gpu as nn
-from benchmarks import lockstep, table
+from benchmarks import atari, lockstep, table
 from benchmarks.__main__ import run_within
 from benchmarks.jobs import ROOT, Job
 from benchmarks.networks import TORSOS, q_values
@@ -75,3 +75,12 @@ def test_we_stay_with_stable_baselines3_where_a_wrong_setting_does_not():
     gaps = result["gaps"]
     assert max(gaps[lockstep.OURS]["weights"] + gaps[lockstep.OURS]["losses"]) < 1e-3
     assert min(gaps[lockstep.GAMMA]["weights"] + gaps[lockstep.SYNC]["weights"]) > 1e-2
+
+
+def test_an_atari_row_has_each_quarters_mean_and_the_published_range():
+    games = [(10, -3), (625_000, -1), (625_001, 4), (2_500_000, 50)]
+    row = atari.row(atari.Run("dopamine", "boxing", 2_500_000), games, evaluation=-0.5)
+    assert row.startswith("| Boxing, `ddqn` | 0 | 2.5M | −2.0 | 4.0 |  | 50.0 | −0.5 |")
+    assert row.endswith("| 47.9 to 57.9 at 2.5M |")
+    manual = (ROOT / "docs" / "results.md").read_text(encoding="utf-8")
+    assert all(f"<!-- {name} -->" in manual for name in atari.TABLES)

@@ -1,0 +1,30 @@
+"""The model that comes with the package."""
+
+import agents
+from agents import model_file
+from agents.cli import main
+
+
+def test_it_is_small_and_beats_the_opponent():
+    assert model_file.locate("pretrained/pong").stat().st_size < 2_000_000
+    with agents.load("pretrained/pong", workers=1) as agent:
+        assert agent.evaluate(episodes=1)[0] > 0
+
+
+def test_it_is_explained_with_no_fitting_and_nothing_is_written_beside_it(in_a_new_folder, capsys):
+    before = {path: path.stat().st_mtime_ns for path in model_file.PRETRAINED.iterdir()}
+    assert main(["explain", "pretrained/pong", "--out", "why.png"]) == 0
+    assert "using the timeline" in capsys.readouterr().out
+    assert main(["explain", "Pretrained/Pong", "--fit-steps", "100", "--out", "why.png"]) == 0
+    assert "kept it in pong.timeline.safetensors" in capsys.readouterr().out
+    assert main(["explain", "pretrained/pong", "--out", "why.png"]) == 0
+    assert "using the timeline in pong.timeline.safetensors" in capsys.readouterr().out
+    assert main(["export", "pretrained/pong.safetensors"]) == 0
+    assert "wrote pong.onnx" in capsys.readouterr().out
+    assert {path: path.stat().st_mtime_ns for path in model_file.PRETRAINED.iterdir()} == before
+
+
+def test_a_users_own_path_of_that_name_comes_first(in_a_new_folder, tmp_path):
+    (tmp_path / "pretrained" / "pong").mkdir(parents=True)
+    agents.Random("CartPole-v1").save("pretrained/pong/model.safetensors")
+    assert agents.load("pretrained/pong").task.name == "CartPole-v1"
