@@ -106,6 +106,9 @@ PRESETS: dict[str, dict[str, Any]] = {
 CLASSIC_C51 = {"total_timesteps": 20_000, "num_envs": 4, "learning_rate": 2e-3, "target_sync": 100}
 """A cross-entropy's gradient is small and bounded, so it can take a quicker pace."""
 
+LAPTOP_C51 = {"n_step": 5, "learning_rate": 2.5e-4}
+"""The pace at which Rainbow is known to learn Pong."""
+
 PONG_STEPS = {"fast": 1_000_000, "laptop": 300_000}
 """Pong is learned far sooner than other games."""
 
@@ -152,4 +155,6 @@ def for_dqn(task: Task, given: dict[str, Any], on_gpu: bool) -> dict[str, Any]:
         values |= {"v_min": -100.0, "v_max": 100.0}
     if given.get("distributional") and name == "classic":
         values |= CLASSIC_C51
+    if given.get("distributional") and name == "laptop":
+        values |= LAPTOP_C51
     return values

@@ -1,11 +1,13 @@
 """What should stay small: the time to the first update, and a step's cost in a larger run."""
 
 import contextlib
+import json
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 from typing import Any
 
 import agents
@@ -19,13 +21,16 @@ USUAL, TURN = 10_000, 400
 def seconds_to_train_once(place: str) -> float:
     """The whole command, to its exit, with the least prefill and one round of updates."""
     envs = 4 if place == "cpu" else 64
-    flags = f"--agent ddqn --device {place} --learning-starts {6 * envs} -n {7 * envs}"
+    flags = f"--agent ddqn --device {place} --learning-starts {8 * envs} -n {9 * envs}"
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, str(ROOT / "train_atari.py")]
         command += [*flags.split(), "--eval-episodes", "0", "--run-dir", f"{folder}/run"]
         start = time.perf_counter()
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-        return time.perf_counter() - start
+        seconds = time.perf_counter() - start
+        if not json.loads(Path(folder, "run", "summary.json").read_bytes())["updates"]:
+            raise RuntimeError("the run ended before its first update.")
+        return seconds
 
 
 def after_a_run_of(steps: int, closing: contextlib.ExitStack) -> Contender:

@@ -42,8 +42,8 @@ def markdown(rows: list[dict[str, Any]], machine: str) -> str:
 def rewrite(page: Path, section: str, text: str) -> None:
     """Replace what lies between <!-- section --> and <!-- end -->."""
     before = page.read_text(encoding="utf-8")
-    pattern = rf"(?<=<!-- {section} -->\n).*?(?=<!-- end -->)"
-    after, count = re.subn(pattern, lambda _: f"{text}\n", before, flags=re.DOTALL)
+    pattern = rf"(<!-- {section} -->\n).*?(<!-- end -->)"
+    after, count = re.subn(pattern, lambda m: f"{m[1]}{text}\n{m[2]}", before, flags=re.DOTALL)
     if count != 1:
         raise ValueError(f"{page} needs one pair of lines <!-- {section} --> and <!-- end -->.")
     page.write_text(after, encoding="utf-8")

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import shutil
+import signal
 import sys
 
 import hypothesis
@@ -32,6 +33,10 @@ REAL = [pytest.param(name, marks=pytest.mark.gpu) for name in ("gpu-fp32", "gpu-
 
 
 def pytest_configure(config):
+    # A background job or nohup ignores these, and the commands that tests start would too.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    if hasattr(signal, "SIGHUP"):
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)
     if hasattr(config, "cache"):
         kernels.folder = config.cache.mkdir("kernels")
 

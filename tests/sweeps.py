@@ -55,7 +55,7 @@ def launch(flags, **options):
     return python(code, "sweep", *flags.split(), **options)
 
 
-def finish(process, status=0, timeout=600):
+def finish(process, status=0, timeout=240):
     try:
         said = process.communicate(timeout=timeout)[0]
     finally:

@@ -77,10 +77,13 @@ def test_we_stay_with_stable_baselines3_where_a_wrong_setting_does_not():
     assert min(gaps[lockstep.GAMMA]["weights"] + gaps[lockstep.SYNC]["weights"]) > 1e-2
 
 
-def test_an_atari_row_has_each_quarters_mean_and_the_published_range():
+def test_an_atari_row_has_each_quarters_mean_and_the_published_range(tmp_path):
     games = [(10, -3), (625_000, -1), (625_001, 4), (2_500_000, 50)]
     row = atari.row(atari.Run("dopamine", "boxing", 2_500_000), games, evaluation=-0.5)
-    assert row.startswith("| Boxing, `ddqn` | 0 | 2.5M | −2.0 | 4.0 |  | 50.0 | −0.5 |")
-    assert row.endswith("| 47.9 to 57.9 at 2.5M |")
+    assert row.startswith("| Boxing, `ddqn` | 0 | 2500k | −2.0 | 4.0 |  | 50.0 | −0.5 |")
+    assert row.endswith("| 47.9 to 57.9 at 2500k |")
     manual = (ROOT / "docs" / "results.md").read_text(encoding="utf-8")
-    assert all(f"<!-- {name} -->" in manual for name in atari.TABLES)
+    (page := tmp_path / "results.md").write_text(manual, encoding="utf-8")
+    for name in atari.TABLES:  # Some are empty.
+        table.rewrite(page, name, row)
+    assert page.read_text(encoding="utf-8").count(row) == len(atari.TABLES)

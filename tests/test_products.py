@@ -69,6 +69,7 @@ def test_any_convolution_in_numpy(case):
 def test_numpy_works_through_a_batch_in_parts(monkeypatch, images_at_a_time):
     monkeypatch.setattr(threads, "PART_BYTES", images_at_a_time * 4 * 4 * 3 * 3 * 2 * 4)
     check_convolution((5, 9, 9, 2), (3, 3, 3, 2), stride=2)
+    check_convolution((37, 9, 9, 2), (3, 3, 3, 2), stride=2)  # More parts than threads.
 
 
 @given(convolutions(), st.sampled_from([1, 2, 4, 8]), st.sampled_from([0, 0.02, 0.3]))

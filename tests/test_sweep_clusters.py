@@ -91,6 +91,7 @@ def lose_one_of_two_nodes():
 
 
 def interrupt_a_ray_of_our_own():
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # As for a job in the background.
     sweeps.close_the_gate()
     with running(f"{SLOW} --on ray") as ours:
         wait_for(lambda: status(0).get("steps"), ours)

@@ -125,7 +125,7 @@ class Explanation:
         """Two good explanations can differ by less than their errors."""
         other = self.versus or self
         ours, of_q = self.value - other.value, self.q - other.q
-        if abs(ours - of_q) <= max(abs(of_q) / 2, 1e-9):
+        if self.is_poor or abs(ours - of_q) <= max(abs(of_q) / 2, 1e-9):
             return []
         return [
             f"The parts differ by {number(ours)} and Q by {number(of_q)}: distrust the contrast."

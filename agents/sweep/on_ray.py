@@ -164,7 +164,12 @@ def resources(need: Need, nodes: list[dict[str, float]], runs_per_gpu: int = 0) 
 
 def train(job: Job, cores: int) -> None:
     """The task. Cancelling it raises a KeyboardInterrupt here."""
-    trainer = Trainer(job, cores)
+    # A Ray that was started in the background ignores SIGINT, and so could cancel nothing.
+    with handling([signal.SIGINT], signal.default_int_handler):
+        _see_through(Trainer(job, cores))
+
+
+def _see_through(trainer: Trainer) -> None:
     try:
         while not trainer.has_ended(timeout=1):  # A wait with no limit could not be cancelled.
             pass

@@ -3,6 +3,7 @@
 x: (images, *inputs, channels); weight: (filters, *taps, channels); y: (images, *outputs, filters).
 """
 
+import functools
 import math
 from pathlib import Path
 from typing import Any
@@ -75,19 +76,23 @@ def weight_grads(
     if not geometry:
         return product(grad.T, x, grad.dtype), np.add.reduce(grad)
 
-    def grads_from(images: slice) -> tuple[np.ndarray, np.ndarray]:
-        pixels = _pixels(grad[images])
-        rows, patches = kept[images.start] if kept else (..., patches_of(x[images], geometry))
-        # A product is far quicker than a sum down so many short rows.
-        return pixels[rows].T @ patches, np.ones(len(pixels), pixels.dtype) @ pixels
-
-    weight_grad = np.zeros((grad.shape[-1], *taps_of(geometry), x.shape[-1]), grad.dtype)
-    bias_grad = np.zeros(grad.shape[-1], grad.dtype)
     step = SPARSE_IMAGES if kept else images_at_a_time(x, geometry)
-    for of_weight, of_bias in threads.share(grads_from, len(x), step):
-        _rows(weight_grad)[...] += of_weight
-        bias_grad += of_bias
-    return weight_grad, bias_grad
+    shape = (grad.shape[-1], *taps_of(geometry), x.shape[-1])
+
+    def grads_from(group: slice) -> tuple[np.ndarray, np.ndarray]:
+        weight_grad, bias_grad = np.zeros(shape, grad.dtype), np.zeros(shape[0], grad.dtype)
+        for start in range(len(x))[group][::step]:
+            images, pixels = x[start : start + step], _pixels(grad[start : start + step])
+            rows, patches = kept[start] if kept else (..., patches_of(images, geometry))
+            _rows(weight_grad)[...] += pixels[rows].T @ patches
+            # Far quicker than a sum down so many short rows.
+            bias_grad += np.ones(len(pixels), pixels.dtype) @ pixels
+        return weight_grad, bias_grad
+
+    # Each group's sums are as large as the weights, so there are few groups.
+    group = step * max(math.ceil(len(x) / step / threads.MOST_THREADS), 1)
+    of_weight, of_bias = zip(*threads.share(grads_from, max(len(x), 1), group), strict=True)
+    return functools.reduce(np.add, of_weight), functools.reduce(np.add, of_bias)
 
 
 @Twins
