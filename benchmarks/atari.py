@@ -45,7 +45,9 @@ class Run(NamedTuple):
 TABLES = {
     "laptop": [
         *(Run("laptop", "pong", 200_000, seed) for seed in range(3)),
-        *(Run("laptop", game, 200_000) for game in ("breakout", "boxing", "freeway")),
+        Run("laptop", "breakout", 200_000),
+        Run("laptop", "boxing", 400_000),
+        Run("laptop", "freeway", 200_000),
     ],
     "fast-pong": [Run("fast", "pong", 400_000, seed) for seed in range(5)],
     "fast": [Run("fast", game, 1_000_000) for game in ("breakout", "boxing", "seaquest")],
