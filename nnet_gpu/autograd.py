@@ -143,7 +143,8 @@ class Op:
         op, recording = self.__copy__(), grad_enabled.get()
         inputs, arrays, needs_grad, op.xp = _unpack(self, operands)
         op.needs_grad = tuple(needs_grad) if recording else (False,) * len(inputs)
-        output = Tensor.wrap(tracing.call("forward", op, op.forward, *arrays))
+        result = tracing.call("forward", op, op.forward, *arrays)
+        output = Tensor.wrap(guards.require_array(op, "forward", result))
         if op.may_be_view:
             output.viewed = inputs[0].viewed
         if recording and True in needs_grad and output.data.dtype.kind == "f":

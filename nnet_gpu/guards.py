@@ -1,7 +1,8 @@
-"""The mistakes that a backward pass catches, each with its remedy. Autograd reads without them."""
+"""The mistakes that a pass catches, each with its remedy. Autograd reads without them."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,28 @@ from nnet_gpu.operators import Operators
 
 if TYPE_CHECKING:
     from nnet_gpu.autograd import Op, Tensor
+
+RAW_ARRAYS = (
+    "An op works on raw arrays, with self.xp. Pass a Parameter or any other tensor to it as an "
+    "input, and it arrives as an array."
+)
+NUMPY_ON_A_TENSOR = re.compile(r"__array_ufunc__=None\)$|^Operators\.\w+\(\) .* '(out|dtype)'$")
+
+
+def require_array(op: Op, method: str, value: Any) -> Any:
+    if isinstance(value, Operators) or not hasattr(value, "shape"):
+        raise TypeError(
+            f"{type(op).__name__}.{method} must return an array, not a {type(value).__name__}. "
+            + RAW_ARRAYS
+        )
+    return value
+
+
+def remedy_for(error: Exception) -> str:
+    """NumPy words this mistake itself, and knows of no remedy."""
+    if isinstance(error, TypeError) and NUMPY_ON_A_TENSOR.search(str(error)):
+        return ". NumPy's functions take no tensors. Use those of nn.ops, which keep the gradient."
+    return ""
 
 
 def require_not_freed(op: Op) -> None:
@@ -45,7 +68,7 @@ def wanted_gradients(op: Op, result: Any) -> list[tuple[Tensor, Any]]:
     wanted = []
     for x, x_grad, needed in zip(inputs, grads, op.needs_grad, strict=True):
         if needed and x_grad is not None:
-            if x_grad.shape != x.data.shape:
+            if require_array(op, "backward", x_grad).shape != x.data.shape:
                 raise ValueError(
                     f"{name}.backward returned a gradient of shape {x_grad.shape} "
                     f"for an input of shape {x.shape}. They must be equal."

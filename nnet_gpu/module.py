@@ -7,7 +7,7 @@ from collections.abc import Iterator, MutableSet
 from contextvars import ContextVar
 from typing import Any, Self, TypeVar
 
-from nnet_gpu import state, tracing
+from nnet_gpu import guards, state, tracing
 from nnet_gpu.autograd import Tensor, to_numpy
 from nnet_gpu.device import is_array
 from nnet_gpu.variables import Parameter, Variable
@@ -41,6 +41,10 @@ class Module:
             return tracing.call("module", self, forward, *inputs)
         except ValueError as error:
             self._explain(error, inputs)
+            raise
+        except TypeError as error:
+            if remedy := guards.remedy_for(error):
+                raise TypeError(f"{error}{remedy}") from error
             raise
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -178,3 +178,27 @@ def test_tensors_of_two_devices_do_not_mix(gpu):
     on_host = nn.Tensor.wrap(np.ones(2, np.float32))
     with pytest.raises(nn.DeviceError, match="set_device"):
         on_host + nn.Tensor([1, 2])
+
+
+@pytest.mark.parametrize("method", ["forward", "backward"])
+def test_an_op_that_holds_a_parameter_is_told_to_take_it_as_an_input(method):
+    gain = nn.Parameter([2.0, 2.0])
+    scale = type("Scale", (Swish,), {method: lambda self, array: array * gain})
+    with pytest.raises(TypeError, match=rf"Scale\.{method} must return an array.* as an input"):
+        scale()(leaf([1, 2])).sum().backward()
+
+
+def test_an_op_that_returns_nothing_is_named():
+    with pytest.raises(TypeError, match=r"Mute\.forward must return an array, not a NoneType"):
+        type("Mute", (nn.Op,), {"forward": lambda self, x: None})()(leaf([1]))
+
+
+@pytest.mark.parametrize("function", [np.tanh, np.sum, np.mean])
+def test_numpy_on_a_tensor_in_a_layer_points_to_the_ops_once(function):
+    class Own(nn.Module):
+        def forward(self, x):
+            return function(x)
+
+    with pytest.raises(TypeError) as caught:
+        nn.Sequential(Own())(leaf([1, 2]))
+    assert str(caught.value).count("Use those of nn.ops") == 1

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from nnet_gpu import device, streams, tracing
+from nnet_gpu import device, guards, streams, tracing
 from nnet_gpu.autograd import Op, Tensor, grad_enabled
 from nnet_gpu.debug.places import Locator, definition_of, is_builtin
 from nnet_gpu.nests import arrays_in
@@ -38,6 +38,7 @@ class Inspector(Locator):
         super().__init__()
         self.allows_float64 = allows_float64
         self.going_back_through = ""
+        self.is_in_own_op = False
         self.own_calls: dict[Op, OwnCall] = {}
         self.results: list[tuple[str, bytes]] = []
         """Where each op ran, and what it gave."""
@@ -54,7 +55,8 @@ class Inspector(Locator):
         except Exception as error:
             line = tracing.users_line(tracing.lines_of(error))
             place = self.place_of(subject, event) if event == "backward" else self.here(line)
-            raise Fault(f"{place}: {type(error).__name__}: {error}") from error
+            remedy = guards.remedy_for(error)
+            raise Fault(f"{place}: {type(error).__name__}: {error}{remedy}") from error
 
     def check_nothing_was_overwritten(self) -> None:
         for place, array, contents in self.made:
@@ -82,9 +84,12 @@ class Inspector(Locator):
         unused, before = copy.copy(op), [] if is_builtin(op) else list(map(_on_host, inputs))
         if before and op.xp is np:
             vars(op)["xp"] = host_use.WatchedNumpy()
+        self.is_in_own_op = bool(before)
         result, place = run(), self.place_of(op, "forward")
+        self.is_in_own_op = False
         if not hasattr(result, "dtype") or isinstance(result, Tensor):
-            raise Fault(f"{place}: it must return one array, not a {type(result).__name__}.")
+            kind = type(result).__name__
+            raise Fault(f"{place}: it must return one array, not a {kind}. {guards.RAW_ARRAYS}")
         if result.dtype == np.float64 and not self.allows_float64:
             raise Fault(
                 f"{place}: the result is float64 in a float32 network, which slows what follows. "
@@ -148,6 +153,8 @@ class Inspector(Locator):
             )
         if isinstance(source, host_use.Watched) or device.on_gpu(source):
             if tensor is not None and source.dtype.kind == "f" and grad_enabled.get():
+                if self.is_in_own_op:
+                    raise Fault(f"{self.here()}: this meets a tensor. {guards.RAW_ARRAYS}")
                 raise Fault(
                     f"{self.here()}: a tensor is made from raw data, so no gradient passes back "
                     "through it. Compute with tensors or an nn.Op; or if you mean it, use no_grad."

@@ -192,11 +192,23 @@ class ndarray:
     __neg__, __abs__ = computed(operator.neg), computed(operator.abs)
 
 
+def _deferring(function):
+    """As CuPy's arrays do, to what has opted out of ufuncs, such as a Tensor."""
+
+    def method(self, other):
+        opts_out = getattr(other, "__array_ufunc__", True) is None
+        if opts_out and not isinstance(other, ndarray):
+            return NotImplemented
+        return computed(function)(self, other)
+
+    return method
+
+
 def _reflected(function):
     return lambda self, other: computed(function)(other, self)
 
 
 for _name in "add sub mul truediv mod pow and or rshift eq ne le ge lt gt".split():  # noqa: SIM905
     _function = getattr(operator, f"__{_name}__")
-    setattr(ndarray, f"__{_name}__", computed(_function))
+    setattr(ndarray, f"__{_name}__", _deferring(_function))
     setattr(ndarray, f"__r{_name}__", _reflected(_function))
