@@ -98,8 +98,7 @@ def convert(value: Any, kind: Any) -> Any:
         return choose(value, typing.get_args(kind))
     if typing.get_origin(kind) is tuple:
         parts = re.findall(r"[^\s,;()\[\]]+", value) if isinstance(value, str) else value
-        if not isinstance(parts, Iterable):
-            raise ValueError("a list")
+        parts = parts if isinstance(parts, Iterable) else [parts]  # As `--hidden 64` reads.
         return tuple(convert(part, typing.get_args(kind)[0]) for part in parts)
     if kind is bool:
         return TRUTHS[choose(value, TRUTHS)]

@@ -150,6 +150,11 @@ def test_numbers_that_are_wrong_or_ambiguous(typed):
         settings.whole_number(typed)
 
 
+@pytest.mark.parametrize("given", [64, "64", [64], "(64,)"])
+def test_one_value_reads_as_a_list_of_one(given):
+    assert agents.DQN("CartPole-v1", hidden=given).config.hidden == (64,)
+
+
 @pytest.mark.parametrize(
     ("flags", "complaint"),
     [
