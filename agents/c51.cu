@@ -2,12 +2,6 @@
 // and its lanes share the ATOMS. The last block to finish adds up the batch's loss.
 #include "common.cuh"
 
-__device__ real warp_sum(real value) {
-  for (int distance = WARP / 2; distance > 0; distance /= 2)
-    value += __shfl_xor_sync(0xffffffffu, value, distance);
-  return value;
-}
-
 // Of one row of logits. The whole warp makes it together.
 struct Distribution {
   const real* logits;

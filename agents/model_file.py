@@ -26,10 +26,15 @@ def is_shipped(path: str | os.PathLike[str]) -> bool:
     return locate(path).parent == PRETRAINED
 
 
+def file_of(path: str | os.PathLike[str]) -> Path:
+    """`path` may be a run folder."""
+    found = locate(path)
+    return found / MODEL_FILE if found.is_dir() else found
+
+
 def read(path: str | os.PathLike[str]) -> tuple[Path, state.State]:
-    """The file that `path` means, which may be a run folder, and what it holds."""
-    file = locate(path)
-    file = file / MODEL_FILE if file.is_dir() else file
+    """The file that `path` means, and what it holds."""
+    file = file_of(path)
     values = state.load(file, kind="agent")
     kinds = {"agent": str, "env": str | None, "config": dict, "custom_model": dict | None}
     for name, kind in kinds.items():

@@ -1,6 +1,7 @@
 """The manual is true: its code and commands run, its links lead somewhere, and it lacks nothing."""
 
 import ast
+import collections
 import dataclasses
 import re
 import shutil
@@ -12,6 +13,7 @@ import nnet_gpu as nn
 from agents.cli import COMMANDS, train
 from agents.config import RunSettings
 from agents.settings import flag
+from docs import draw_update
 from tests import terminal
 from tests.terminal import ROOT
 
@@ -123,3 +125,11 @@ def test_the_engines_reference_names_all_that_it_exports():
         names |= {name for name in dir(kind) if not name.startswith("_")}
     names -= {"hooks", "viewed"}  # Autograd's own bookkeeping.
     assert names - set(re.findall(r"\w+", code)) == set()
+
+
+def test_the_tours_picture_has_the_launches_of_todays_update():
+    """Matplotlib puts each line of a label in a comment. Mend by `python -m docs.draw_update`."""
+    drawn = collections.Counter(re.findall(r"<!-- (.*?) -->", read("update.svg")))
+    labels = [label for _, label in draw_update.record().values()]
+    launched = collections.Counter(line for label in labels for line in label.splitlines())
+    assert {line: drawn[line] for line in launched} == launched

@@ -10,7 +10,7 @@ from nnet_gpu.state import NewerFormatError, StateError
 
 def beside(model: Path, forecast: Forecast) -> Path:
     """`model` is a model file or a run folder."""
-    file, _ = model_file.read(model)
+    file = model_file.file_of(model)
     return file.with_name(file.stem + _ending(forecast))
 
 

@@ -5,12 +5,18 @@ constexpr int BLOCK = 256;
 
 __device__ inline long long thread_index() { return (long long)blockIdx.x * BLOCK + threadIdx.x; }
 
-// Every thread of the block gets the sum, and always adds in the same order. Atomics would not,
+// Every thread of the warp gets the sum, and always adds in the same order. Atomics would not,
 // and then no two runs would agree.
-template <class T> __device__ T block_sum(T value) {
-  __shared__ T warp_sums[BLOCK / WARP];
+template <class T> __device__ T warp_sum(T value) {
   for (int distance = WARP / 2; distance > 0; distance /= 2)
     value += __shfl_xor_sync(0xffffffffu, value, distance);
+  return value;
+}
+
+// The same for a whole block.
+template <class T> __device__ T block_sum(T value) {
+  __shared__ T warp_sums[BLOCK / WARP];
+  value = warp_sum(value);
   if (threadIdx.x % WARP == 0) warp_sums[threadIdx.x / WARP] = value;
   __syncthreads();
   T sum = 0;
