@@ -23,12 +23,15 @@ PRESETS: dict[str, dict[str, Any]] = {
         **_FAST,
         "total_timesteps": 1_000_000,
         "network": "small",
-        "num_envs": 4,
-        "buffer_size": 100_000,
+        "num_envs": 8,
+        "buffer_size": 300_000,
         "learning_starts": 5_000,
-        "n_step": 8,
-        "learning_rate": 5e-4,
-        "epsilon_steps": 20_000,
+        "train_frequency": 8,
+        "n_step": 3,
+        "gamma": 0.97,
+        "target_sync": 2_000,
+        "learning_rate": 1.5e-4,
+        "epsilon_steps": 100_000,
     },
     # Mnih et al., 2015.
     "nature": {
@@ -106,11 +109,24 @@ PRESETS: dict[str, dict[str, Any]] = {
 CLASSIC_C51 = {"total_timesteps": 20_000, "num_envs": 4, "learning_rate": 2e-3, "target_sync": 100}
 """A cross-entropy's gradient is small and bounded, so it can take a quicker pace."""
 
-LAPTOP_C51 = {"n_step": 5, "learning_rate": 2.5e-4}
-"""The pace at which Rainbow is known to learn Pong."""
+ON_PONG: dict[str, dict[str, Any]] = {
+    "fast": {"total_timesteps": 1_000_000},
+    "laptop": {
+        "total_timesteps": 300_000,
+        "num_envs": 4,
+        "buffer_size": 100_000,
+        "train_frequency": 4,
+        "n_step": 8,
+        "gamma": 0.99,
+        "target_sync": 1_000,
+        "learning_rate": 5e-4,
+        "epsilon_steps": 20_000,
+    },
+}
+"""Pong is learned far sooner than other games, and at a pace that does not learn Boxing."""
 
-PONG_STEPS = {"fast": 1_000_000, "laptop": 300_000}
-"""Pong is learned far sooner than other games."""
+LAPTOP_C51_ON_PONG = {"n_step": 5, "learning_rate": 2.5e-4}
+"""The pace at which Rainbow is known to learn it."""
 
 
 LEAST_SIDES = {"nature": 36, "small": 25}
@@ -141,8 +157,8 @@ def for_dqn(task: Task, given: dict[str, Any], on_gpu: bool) -> dict[str, Any]:
     values: dict[str, Any] = {"preset": name} | PRESETS[name]
     if "preset" not in given or (task.game and not task.has_images):
         values |= network
-    if task.game == "pong" and name in PONG_STEPS:
-        values["total_timesteps"] = PONG_STEPS[name]
+    if task.game == "pong":
+        values |= ON_PONG.get(name, {})
     if name == "nature" and given.get("double"):
         values["target_sync"] = 30_000  # van Hasselt et al., 2016.
     if given.get("noisy") and not given.keys() & {"epsilon_start", "epsilon_end", "epsilon_steps"}:
@@ -155,6 +171,6 @@ def for_dqn(task: Task, given: dict[str, Any], on_gpu: bool) -> dict[str, Any]:
         values |= {"v_min": -100.0, "v_max": 100.0}
     if given.get("distributional") and name == "classic":
         values |= CLASSIC_C51
-    if given.get("distributional") and name == "laptop":
-        values |= LAPTOP_C51
+    if given.get("distributional") and name == "laptop" and task.game == "pong":
+        values |= LAPTOP_C51_ON_PONG
     return values

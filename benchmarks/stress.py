@@ -21,7 +21,7 @@ SCRIPT = Path(__file__).parents[1] / "train_atari.py"
 SETTINGS = shlex.split(
     "--env breakout --preset laptop --sticky-actions 0.25 --num-envs 2 --workers 1 --threads 1 "
     "--buffer-size 300 --learning-starts 50 --batch-size 8 --target-sync 100 --epsilon-steps 200 "
-    "--max-episode-frames 600 --save-freq 30 --eval-episodes 0"
+    "--train-frequency 4 --max-episode-frames 600 --save-freq 30 --eval-episodes 0"
 )
 FOR_EVER = ["-n", "1e9"]
 

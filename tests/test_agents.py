@@ -284,6 +284,20 @@ def test_the_default_preset_suits_the_device_and_the_game(place, env, preset, st
     assert (config.preset, config.total_timesteps) == (preset, steps)
 
 
+@pytest.mark.parametrize(
+    ("agent", "env", "pace"),
+    [
+        (agents.DoubleDQN, "pong", (8, 5e-4, 0.99, 4)),
+        (agents.Rainbow, "pong", (5, 2.5e-4, 0.99, 4)),
+        (agents.DoubleDQN, "boxing", (3, 1.5e-4, 0.97, 8)),
+        (agents.Rainbow, "boxing", (3, 1.5e-4, 0.97, 8)),
+    ],
+)
+def test_the_laptops_quick_pace_is_for_pong_alone(agent, env, pace):
+    config = agent(env, preset="laptop").config
+    assert (config.n_step, config.learning_rate, config.gamma, config.train_frequency) == pace
+
+
 @pytest.mark.parametrize("preset", sorted(PRESETS.keys() - {"classic"}))
 def test_every_preset_trains_and_a_setting_overrides_only_itself(preset):
     changes = {"buffer_size": 400, "learning_starts": 8, "batch_size": 2, "num_envs": 2}

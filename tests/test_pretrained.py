@@ -5,6 +5,11 @@ from agents import model_file
 from agents.cli import main
 
 
+def test_the_command_in_the_manual_still_has_the_settings_that_made_it():
+    today = agents.DoubleDQN("pong", preset="laptop", total_timesteps=200_000)
+    assert today.config == agents.load("pretrained/pong").config
+
+
 def test_it_is_small_and_beats_the_opponent():
     assert model_file.locate("pretrained/pong").stat().st_size < 2_000_000
     with agents.load("pretrained/pong", workers=1) as agent:
