@@ -43,11 +43,11 @@ class Run(NamedTuple):
 
 
 TABLES = {
+    "laptop-pong": [Run("laptop", "pong", 200_000, seed) for seed in range(3)],
     "laptop": [
-        *(Run("laptop", "pong", 200_000, seed) for seed in range(3)),
-        Run("laptop", "breakout", 200_000),
-        Run("laptop", "boxing", 400_000),
-        Run("laptop", "freeway", 200_000),
+        *(Run("laptop", "boxing", 1_000_000, seed) for seed in range(2)),
+        Run("laptop", "breakout", 1_000_000),
+        Run("laptop", "freeway", 400_000),
     ],
     "fast-pong": [Run("fast", "pong", 400_000, seed) for seed in range(5)],
     "fast": [Run("fast", game, 1_000_000) for game in ("breakout", "boxing", "seaquest")],
