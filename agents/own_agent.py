@@ -2,7 +2,6 @@
 
 import functools
 import os
-from typing import Any
 
 from agents.agent import Agent
 from agents.custom_model import CustomModel, explain
@@ -15,12 +14,6 @@ def is_own(name: object) -> bool:
 def own_agent(name: str) -> type[Agent] | None:
     """None for one of ours."""
     return _load(os.path.abspath(os.path.expanduser(name.strip()))) if is_own(name) else None
-
-
-def split_off_own(typed: dict[str, Any]) -> tuple[type[Agent] | None, dict[str, Any]]:
-    """The user's class, if the settings name one, and then the settings without it."""
-    own = own_agent(str(typed.get("agent", "")))
-    return own, {name: value for name, value in typed.items() if not (own and name == "agent")}
 
 
 @functools.cache

@@ -135,11 +135,11 @@ def test_runs_side_by_side_are_pinned_apart_and_a_killed_one_is_reported():
 
 
 def test_a_trainer_waits_for_a_live_one_takes_over_from_a_frozen_one_which_then_ends(monkeypatch):
-    job = Job(os.path.abspath("study"), "run", {}, {}, [1, 0])
+    job = Job(os.path.abspath("study"), "run", "dqn", {}, {}, [1, 0])
     code = (
         "import sys, time; from agents.sweep import heartbeat, job\n"
         "heartbeat.SECONDS_BETWEEN_BEATS = 0.05\n"
-        "with heartbeat.Heartbeat(job.Job(sys.argv[1], 'run', {}, {}, [1, 0])):\n"
+        "with heartbeat.Heartbeat(job.Job(sys.argv[1], 'run', 'dqn', {}, {}, [1, 0])):\n"
         "    time.sleep(120)"
     )
     monkeypatch.setattr(heartbeat, "PATIENCE", 0.5)

@@ -15,7 +15,8 @@ from agents.config import RunSettings
 from agents.errors import DivergedError
 from agents.interface import rebuild_transformers
 from agents.network_agent import NetworkAgent
-from agents.own_agent import is_own, split_off_own
+from agents.own_agent import is_own
+from agents.own_agent import own_agent as load_own
 from agents.registry import AGENTS
 from agents.replay_agent import ReplayAgent
 from agents.settings import flag
@@ -32,12 +33,16 @@ REFUSALS = (ValueError, OSError, device.DeviceError, ReplayTooLarge, Fault)
 OwnAgent = type[Agent] | None
 
 
-def train(typed: dict[str, Any], callbacks: Iterable[Callback] = ()) -> None:
+def train(
+    typed: dict[str, Any], own_agent: OwnAgent = None, callbacks: Iterable[Callback] = ()
+) -> None:
+    """`own_agent` takes the place of --agent."""
     callbacks = [ProgressReport(), *callbacks]
     # Everything that can be refused is refused here, before any file is made or changed.
     try:
-        own_agent, rest = split_off_own(typed)
-        own, run_values, values = _read_settings(rest, own_agent)
+        if is_own(named := typed.get("agent", "")):
+            own_agent, typed = load_own(named), {n: v for n, v in typed.items() if n != "agent"}
+        own, run_values, values = _read_settings(typed, own_agent)
         if own.get("resume"):
             run = _reopen(own, run_values | values, own_agent, callbacks)
         else:
@@ -55,24 +60,22 @@ def train(typed: dict[str, Any], callbacks: Iterable[Callback] = ()) -> None:
             run.train()
         except BaseException as error:
             if run.saved_step is not None:
-                has_diverged = isinstance(error, DivergedError)
-                say(_what_is_left(run, typed.get("agent", ""), has_diverged))
+                say(_what_is_left(run, named, has_diverged=isinstance(error, DivergedError)))
             raise
     say(f"time went to {_shares(run.agent.stopwatch.seconds)}")
     say(f"saved to {run.folder.path}")
 
 
-def rehearse(typed: dict[str, Any], on_gpu: bool) -> tuple[Agent, RunSettings]:
+def rehearse(typed: dict[str, Any], own_agent: OwnAgent, on_gpu: bool) -> tuple[Agent, RunSettings]:
     """The agent and the settings that `train` would have, made on the CPU and with no replay."""
-    own_agent, rest = split_off_own(typed)
-    own, run_values, values = _read_settings(rest, own_agent)
+    own, run_values, values = _read_settings(typed, own_agent)
     values |= {"device": "cpu", "_for_gpu": on_gpu}
     agent = _make_agent(own | {"check": False}, values, own_agent)
     require_possible(run_settings := RunSettings(**run_values), agent)
     return agent, run_settings
 
 
-def _read_settings(typed: dict[str, Any], own_agent: OwnAgent) -> list[dict[str, Any]]:
+def _read_settings(typed: dict[str, Any], own_agent: OwnAgent = None) -> list[dict[str, Any]]:
     """What was given of RunConfig, RunSettings and the agent's config, by flag or else by file."""
     given = _read(typed, own_agent)
     for name in ("resume", "init_from", "config"):

@@ -26,6 +26,8 @@ class Job:
 
     sweep_dir: str
     name: str
+    agent: str
+    """Its name, or FILE.py:CLASS."""
     to_start: dict[str, Any]
     """What `nnet-gpu train` is given."""
     to_resume: dict[str, Any]
@@ -43,7 +45,7 @@ class Job:
 
     def paths(self) -> list[str]:
         """What its node must see, besides the sweep's folder."""
-        given = self.to_start
+        given = self.to_start | {"agent": self.agent}
         code = [re.sub(r"\s*::?\s*\w+$", "", given.get(name, "")) for name in ("agent", "model")]
         files = [*code, given.get("init_from", ""), given.get("config", "")]
         return [self.working_dir, *filter(os.path.exists, filter(os.path.isabs, files))]

@@ -21,7 +21,7 @@ from agents.configuring import IdleSetting
 from agents.errors import RunWarning
 from agents.model_file import MODEL_FILE
 from agents.network_agent import NetworkAgent
-from agents.own_agent import own_agent, split_off_own
+from agents.own_agent import own_agent
 from agents.registry import AGENTS
 from agents.replay_agent import ReplayAgent
 from agents.report.reference import describe
@@ -38,8 +38,6 @@ Settings = dict[str, Any]
 
 FREE = ("total_timesteps", "threads", "workers", "replay_on", *settings.defaults(RunSettings))
 """With another value of these, a run is still the same run."""
-CODE = ("agent", "env", "model")
-"""These may name the user's code, which a run folder never makes us run. A resume repeats them."""
 NAMED = ("env", "agent", "seed")
 LONGEST_NAME = 120
 
@@ -64,13 +62,14 @@ class Run:
         pinned = {name: self.config[name] for name in ("threads", "device", "workers")}
         if self.need.emulators and "workers" not in self.given:
             del pinned["workers"]  # One for each core that it gets, which changes no result.
-        to_start = self.given | pinned | ({} if options.check else {"check": False})
+        agent = self.given["agent"]
+        to_start = _for_train(self.given) | pinned | ({} if options.check else {"check": False})
         to_resume = {name: self.config[name] for name in FREE if name in self.config}
         del to_resume["workers"]
-        to_resume |= {name: self.given[name] for name in CODE if name in self.given}
+        to_resume |= {name: self.given[name] for name in ("env", "model") if name in self.given}
         to_resume |= pinned | {"allow_changed_code": options.allow_changed_code}
         goal = [self.config["total_timesteps"], self.config["eval_episodes"]]
-        return Job(str(sweep_dir.absolute()), self.name, to_start, to_resume, goal)
+        return Job(str(sweep_dir.absolute()), self.name, agent, to_start, to_resume, goal)
 
     def stored(self) -> Settings:
         return {"given": self.given, "config": self.config, "code": self.code}
@@ -171,7 +170,9 @@ class Planner:
         )
         while True:
             try:
-                agent, run_settings = training.rehearse(given, on_gpu)
+                agent, run_settings = training.rehearse(
+                    _for_train(given), own_agent(given["agent"]), on_gpu
+                )
                 break
             except IdleSetting as error:
                 if error.name not in given:
@@ -191,11 +192,13 @@ class Planner:
 
 def _tidied(typed: Settings) -> Settings:
     """One spelling for each value, and paths that hold from any folder."""
-    own, rest = split_off_own(typed)
+    own = own_agent(str(typed["agent"]))
     types = [RunConfig, RunSettings, *CONFIG_TYPES, *([own.config_type] if own else [])]
     known = set().union(*map(settings.names, types))
     given: Settings = {}
-    for each in settings.read_each(types, {n: v for n, v in rest.items() if n in known}):
+    for each in settings.read_each(
+        types, {n: v for n, v in _for_train(typed).items() if n in known}
+    ):
         given |= each
     given |= {"env": names.resolve(given["env"])} | ({"agent": typed["agent"]} if own else {})
     for name in given.keys() & {"model", "init_from", "config", *(["agent"] if own else [])}:
@@ -210,6 +213,11 @@ def _tidied(typed: Settings) -> Settings:
                 "among GPUs with CUDA_VISIBLE_DEVICES."
             )
     return {name: given[name] for name in typed if name in given}
+
+
+def _for_train(given: Settings) -> Settings:
+    """It takes an agent of the user's own as a class."""
+    return {n: v for n, v in given.items() if not (n == "agent" and own_agent(str(v)))}
 
 
 def _need(agent: Agent, on_gpu: bool, options: SweepConfig) -> Need:

@@ -16,6 +16,7 @@ from agents.sweep.job import Job
 
 def train(job: Job, cores: int) -> None:
     from agents.cli import training
+    from agents.own_agent import own_agent
     from agents.sweep.heartbeat import Heartbeat
     from agents.training.run_folder import RunFolder
 
@@ -26,7 +27,7 @@ def train(job: Job, cores: int) -> None:
             typed = job.to_resume | {"resume": str(job.run_dir)}
         else:
             typed = job.to_start | {"run_dir": str(job.run_dir)}
-        training.train({"workers": cores} | typed, [heartbeat])
+        training.train({"workers": cores} | typed, own_agent(job.agent), [heartbeat])
 
 
 def _stop_when_input_ends(pipe: int) -> None:
