@@ -22,8 +22,8 @@ NUMPY_ON_A_TENSOR = re.compile(r"__array_ufunc__=None\)$|^Operators\.\w+\(\) .* 
 def require_array(op: Op, method: str, value: Any) -> Any:
     if isinstance(value, Operators) or not hasattr(value, "shape"):
         raise TypeError(
-            f"{type(op).__name__}.{method} must return an array, not a {type(value).__name__}. "
-            + RAW_ARRAYS
+            f"{type(op).__name__}.{method} must return an array, not a {type(value).__name__}."
+            + (f" {RAW_ARRAYS}" if isinstance(value, Operators) else "")
         )
     return value
 

@@ -44,7 +44,9 @@ class Module:
             raise
         except TypeError as error:
             if remedy := guards.remedy_for(error):
-                raise TypeError(f"{error}{remedy}") from error
+                error.args = (f"{error}{remedy}",)
+            if remedy or "layer" in vars(error):
+                self._explain(error, inputs)
             raise
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -105,7 +107,7 @@ class Module:
     def load(self, path: str | os.PathLike[str]) -> None:
         self.set_state(state.load(path, kind="module"))
 
-    def _explain(self, error: ValueError, inputs: tuple[Any, ...]) -> None:
+    def _explain(self, error: Exception, inputs: tuple[Any, ...]) -> None:
         """Begin the message with the layer that raised it: its path from here, and what it got."""
         shapes = " and ".join(str(x.shape) for x in inputs if isinstance(x, Tensor)) or "no tensor"
         layer, got, message = vars(error).setdefault("layer", (self, shapes, str(error)))

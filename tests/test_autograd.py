@@ -189,7 +189,7 @@ def test_an_op_that_holds_a_parameter_is_told_to_take_it_as_an_input(method):
 
 
 def test_an_op_that_returns_nothing_is_named():
-    with pytest.raises(TypeError, match=r"Mute\.forward must return an array, not a NoneType"):
+    with pytest.raises(TypeError, match=r"Mute\.forward must return an array, not a NoneType\.$"):
         type("Mute", (nn.Op,), {"forward": lambda self, x: None})()(leaf([1]))
 
 
@@ -199,6 +199,6 @@ def test_numpy_on_a_tensor_in_a_layer_points_to_the_ops_once(function):
         def forward(self, x):
             return function(x)
 
-    with pytest.raises(TypeError) as caught:
+    with pytest.raises(TypeError, match=r"^Own at \S+ got \(2,\): ") as caught:
         nn.Sequential(Own())(leaf([1, 2]))
     assert str(caught.value).count("Use those of nn.ops") == 1
