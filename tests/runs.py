@@ -13,7 +13,7 @@ SMALL = "--learning-starts 20 --batch-size 4 --buffer-size 90 --target-sync 25 -
 CARTPOLE = f"--env CartPole-v1 --eval-episodes 0 {SMALL}"
 BREAKOUT = (
     "--env breakout --num-envs 2 --workers 1 --sticky-actions 0.25 --max-episode-frames 150 "
-    f"--eval-episodes 0 {SMALL}"
+    f"--train-frequency 4 --eval-episodes 0 {SMALL}"
 )
 SETTINGS = {"learning_starts": 20, "batch_size": 4, "buffer_size": 90, "epsilon_steps": 40}
 

@@ -71,6 +71,7 @@ def test_it_learns_cartpole(agent_class):
 def test_the_same_seed_gives_the_same_weights_with_any_number_of_workers():
     def run(seed, workers):
         rules = {"sticky_actions": 0.25, "max_episode_frames": 100, "epsilon_steps": 50}
+        rules["num_envs"] = 4
         with agents.DoubleDQN("breakout", seed=seed, workers=workers, **QUICK, **rules) as agent:
             log = Log()
             return weights(agent.learn(160, [log]).online), log.episodes
