@@ -8,6 +8,7 @@ kept in benchmarks/results/.
 
 import argparse
 import csv
+import dataclasses
 import json
 import statistics
 import subprocess
@@ -15,7 +16,9 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from agents.registry import AGENTS
 from agents.report import reference
+from agents.sweep.matching import changed_settings
 from benchmarks import table
 from benchmarks.jobs import ROOT
 from replay.layout import format_count
@@ -34,6 +37,15 @@ class Run(NamedTuple):
     @property
     def name(self) -> str:
         return f"{self.game}-{self.agent}-{self.preset}-seed{self.seed}"
+
+    def require_todays_preset(self, folder: Path) -> None:
+        if (path := folder / "config.json").exists():
+            with AGENTS[self.agent](self.game, preset=self.preset, seed=self.seed) as agent:
+                today = json.loads(json.dumps(dataclasses.asdict(agent.config)))
+            if changed := changed_settings(json.loads(path.read_bytes()), today):
+                sys.exit(
+                    f"error: {folder} has other settings than its preset, {changed}. Move it away."
+                )
 
     def train(self, folder: Path) -> None:
         flags = f"--agent {self.agent} --env {self.game} --preset {self.preset} --seed {self.seed}"
@@ -90,6 +102,7 @@ def main() -> None:
     kept = [("run", "step", "return")]
     for run in TABLES[args.table]:
         folder = args.runs / args.table / run.name
+        run.require_todays_preset(folder)
         so_far = summary_of(folder)
         if so_far.get("steps", 0) < run.steps or so_far["eval_return"] is None:
             run.train(folder)

@@ -87,3 +87,12 @@ def test_an_atari_row_has_each_quarters_mean_and_the_published_range(tmp_path):
     for name in atari.TABLES:  # Some are empty.
         table.rewrite(page, name, row)
     assert page.read_text(encoding="utf-8").count(row) == len(atari.TABLES)
+
+
+def test_a_table_takes_no_run_that_has_other_settings_than_its_preset(tmp_path):
+    run = atari.Run("laptop", "boxing", 1_000_000)
+    (tmp_path / "config.json").write_text('{"gamma": 0.97, "threads": 64, "total_timesteps": 5}')
+    run.require_todays_preset(tmp_path)
+    (tmp_path / "config.json").write_text('{"gamma": 0.99}')
+    with pytest.raises(SystemExit, match=r"'gamma': 0\.99"):
+        run.require_todays_preset(tmp_path)

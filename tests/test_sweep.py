@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 import agents
+from agents import presets
 from agents.sweep import folder, heartbeat
 from agents.sweep.job import Job
 from tests import sweeps
@@ -183,3 +184,20 @@ def test_a_finished_run_goes_on_with_a_word_and_without_its_checkpoint_is_left_w
     assert "Keep to -n 60 --eval-episodes 1" in capsys.readouterr().err
     assert sweep(f"{flags} 60") == 0
     assert scores() == before
+
+
+def test_a_run_keeps_the_defaults_that_it_began_with_and_never_stands_for_another(
+    monkeypatch, capsys
+):
+    flags = f"--env CartPole-v1 {SMALL} --eval-episodes 0 -n 30 --sweep-dir study"
+    assert sweep(flags) == 0
+    monkeypatch.setitem(presets.PRESETS["classic"], "gamma", 0.5)
+    assert sweep(flags) == 0
+    assert "CartPole-v1-ddqn-seed0 has --gamma 0.99." in capsys.readouterr().err
+    assert sweep(f"{flags} --gamma 0.5 0.99") == 0
+    trained_with = {
+        row["gamma"]: json.loads(Path("study/runs", name, "config.json").read_text())["gamma"]
+        for name, row in scores().items()
+    }
+    assert trained_with == {"0.5": 0.5, "0.99": 0.99}
+    assert len(os.listdir("study/runs")) == 2

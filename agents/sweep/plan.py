@@ -1,15 +1,10 @@
 """From a grid to runs: each checked, sized, named, and matched to any that the folder has."""
 
-import collections
 import dataclasses
-import itertools
 import json
-import re
 import warnings
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from agents import machine, settings
 from agents.agent import Agent
@@ -28,51 +23,18 @@ from agents.report.reference import describe
 from agents.settings import flag
 from agents.sweep import grid
 from agents.sweep.folder import Stored
-from agents.sweep.job import Job, job_file, read_status
+from agents.sweep.matching import named, pair_up, with_their_own_defaults
 from agents.sweep.placement import Need
+from agents.sweep.run import Run, Settings, for_train, key_of
 from agents.training import own_code
 from envs import names
 from nnet_gpu import nests
-
-Settings = dict[str, Any]
-
-FREE = ("total_timesteps", "threads", "workers", "replay_on", *settings.defaults(RunSettings))
-"""With another value of these, a run is still the same run."""
-NAMED = ("env", "agent", "seed")
-LONGEST_NAME = 120
 
 PROCESS, IMAGES = 400_000_000, 400_000_000
 """Bytes for the interpreter and its libraries, and for batches of pictures."""
 COPIES_IN_MEMORY, COPIES_ON_DISK = 12, 12
 """Of the weights: in networks, gradients, moments and a save; in two checkpoints and two models."""
 CORES_FOR_A_GPU = 8
-
-
-@dataclass(frozen=True)
-class Run:
-    given: Settings
-    """From the grid, less what would do nothing here."""
-    config: Settings
-    """All its settings, with the defaults of this machine."""
-    code: dict[str, str]
-    need: Need
-    name: str = ""
-
-    def job(self, sweep_dir: Path, options: SweepConfig) -> Job:
-        pinned = {name: self.config[name] for name in ("threads", "device", "workers")}
-        if self.need.emulators and "workers" not in self.given:
-            del pinned["workers"]  # One for each core that it gets, which changes no result.
-        agent = self.given["agent"]
-        to_start = _for_train(self.given) | pinned | ({} if options.check else {"check": False})
-        to_resume = {name: self.config[name] for name in FREE if name in self.config}
-        del to_resume["workers"]
-        to_resume |= {name: self.given[name] for name in ("env", "model") if name in self.given}
-        to_resume |= pinned | {"allow_changed_code": options.allow_changed_code}
-        goal = [self.config["total_timesteps"], self.config["eval_episodes"]]
-        return Job(str(sweep_dir.absolute()), self.name, agent, to_start, to_resume, goal)
-
-    def stored(self) -> Settings:
-        return {"given": self.given, "config": self.config, "code": self.code}
 
 
 class Planner:
@@ -94,10 +56,10 @@ class Planner:
                 which = " ".join(f"{flag(name)} {describe(typed[name])}" for name in varied)
                 is_clear = not which or " must be " in str(error)
                 raise ValueError(error if is_clear else f"with {which}: {error}") from None
-            runs.setdefault(_key(run.config), run)
-            used |= {_key([name, typed[name]]) for name in run.given}
+            runs.setdefault(key_of(run.config), run)
+            used |= {key_of([name, typed[name]]) for name in run.given}
         for name, values in axes.items():
-            if any(_key([name, value]) not in used for value in values):
+            if any(key_of([name, value]) not in used for value in values):
                 raise self._idle[name]
         fitted = [self._fitted(run, len(runs)) for run in runs.values()]
         threads = [run.config["threads"] for run in fitted if not run.need.gpu]
@@ -107,15 +69,12 @@ class Planner:
         return fitted
 
     def match(self, runs: list[Run], stored: Stored, sweep_dir: Path) -> list[Run]:
-        """With their names. A run that the folder has keeps its name, threads and device."""
-        pairs = _pairs(runs, stored, sweep_dir)
+        """With their names. A run that the folder has keeps its name and its settings."""
+        pairs = pair_up(runs, stored, sweep_dir)
         found = {i: self._continuing(runs[i], name, stored[name]) for i, name in pairs.items()}
-        outdated = [
-            i
-            for i, name in pairs.items()
-            if stored[name]["code"] != runs[i].code
-            and Path(sweep_dir, "runs", name, MODEL_FILE).exists()
-        ]
+        begun = [i for i in pairs if Path(sweep_dir, "runs", pairs[i], MODEL_FILE).exists()]
+        found |= with_their_own_defaults({i: found[i] for i in begun}, stored)
+        outdated = [i for i in begun if stored[pairs[i]]["code"] != runs[i].code]
         if outdated and not self.options.allow_changed_code:
             warnings.warn(
                 f"your code has changed since {len(outdated)} of these runs began, such as "
@@ -131,7 +90,7 @@ class Planner:
             [run.given for run in runs] + [{n: old.get(n) for n in asked} for old in others]
         )
         taken = {name.lower() for name in stored}
-        return [found.get(i) or _named(run, varied, taken) for i, run in enumerate(runs)]
+        return [found.get(i) or named(run, varied, taken) for i, run in enumerate(runs)]
 
     def _fitted(self, run: Run, peers: int) -> Run:
         """With no more threads than its part of this machine, wherever they change no result."""
@@ -157,7 +116,7 @@ class Planner:
         """Once for all the seeds, since making an agent takes up to a second."""
         seed = settings.read(CONFIG_TYPES[0], {"seed": typed["seed"]})
         rest = {name: value for name, value in typed.items() if name != "seed"}
-        if (key := _key(rest)) not in self._rehearsed:
+        if (key := key_of(rest)) not in self._rehearsed:
             self._rehearsed[key] = self._without_idle_settings(_tidied(rest))
         run = self._rehearsed[key]
         return dataclasses.replace(run, given=run.given | seed, config=run.config | seed)
@@ -171,7 +130,7 @@ class Planner:
         while True:
             try:
                 agent, run_settings = training.rehearse(
-                    _for_train(given), own_agent(given["agent"]), on_gpu
+                    for_train(given), own_agent(given["agent"]), on_gpu
                 )
                 break
             except IdleSetting as error:
@@ -197,7 +156,7 @@ def _tidied(typed: Settings) -> Settings:
     known = set().union(*map(settings.names, types))
     given: Settings = {}
     for each in settings.read_each(
-        types, {n: v for n, v in _for_train(typed).items() if n in known}
+        types, {n: v for n, v in for_train(typed).items() if n in known}
     ):
         given |= each
     given |= {"env": names.resolve(given["env"])} | ({"agent": typed["agent"]} if own else {})
@@ -213,11 +172,6 @@ def _tidied(typed: Settings) -> Settings:
                 "among GPUs with CUDA_VISIBLE_DEVICES."
             )
     return {name: given[name] for name in typed if name in given}
-
-
-def _for_train(given: Settings) -> Settings:
-    """It takes an agent of the user's own as a class."""
-    return {n: v for n, v in given.items() if not (n == "agent" and own_agent(str(v)))}
 
 
 def _need(agent: Agent, on_gpu: bool, options: SweepConfig) -> Need:
@@ -238,55 +192,3 @@ def _need(agent: Agent, on_gpu: bool, options: SweepConfig) -> Need:
         fixed_cores=bool(options.cores_per_run),
         fixed_memory=int(options.memory_per_run * 1e9),
     )
-
-
-def _key(value: Any) -> str:
-    return json.dumps(value, sort_keys=True)
-
-
-def _pairs(runs: list[Run], stored: Stored, sweep_dir: Path) -> dict[int, str]:
-    """For each run that has one, by its index, the stored run that it carries on."""
-    left = dict(stored)
-    pairs: dict[int, str] = {}
-    for ignored in ((), FREE):  # An exact match comes first, for a grid over one of those.
-        by_key = collections.defaultdict(list)
-        for name, old in left.items():
-            for key in _identities(old, ignored):
-                by_key[key].append(name)
-        for i in sorted(set(range(len(runs))) - pairs.keys()):
-            for name in (n for key in _identities(runs[i].stored(), ignored) for n in by_key[key]):
-                if name in left and _can_become(runs[i], left[name], sweep_dir, name):
-                    pairs[i] = name
-                    del left[name]
-                    break
-    return pairs
-
-
-def _identities(run: Settings, ignored: Iterable[str]) -> list[str]:
-    """A run is the same if it was asked for in the same words, or if its settings come out so."""
-    return [
-        _key([part, {name: value for name, value in run[part].items() if name not in ignored}])
-        for part in ("config", "given")
-    ]
-
-
-def _can_become(run: Run, old: Settings, sweep_dir: Path, name: str) -> bool:
-    """A run can be made longer, but it cannot be taken back."""
-    steps = read_status(job_file(sweep_dir, name, "json")).get("steps", 0)
-    return min(steps, old["config"]["total_timesteps"]) <= run.config["total_timesteps"]
-
-
-def _named(run: Run, varied: list[str], taken: set[str]) -> Run:
-    """Safe as a folder's name, on a disk that ignores case too."""
-    shown = {
-        name: re.sub(r".*[/\\]|\.py\b", "", text) if "/" in text or "\\" in text else text
-        for name, text in ((name, describe(value)) for name, value in run.given.items())
-    }
-    words = [run.given["env"], shown["agent"]]
-    words += [f"{name}-{shown[name]}" for name in varied if name in shown and name not in NAMED]
-    stem = re.sub(r"[^A-Za-z0-9_.]+", "-", "-".join(words))[:LONGEST_NAME]
-    stem = f"{stem}-seed{run.given['seed']}".lstrip("-_.")
-    options = (f"{stem}-{number}" if number > 1 else stem for number in itertools.count(1))
-    name = next(option for option in options if option.lower() not in taken)
-    taken.add(name.lower())
-    return dataclasses.replace(run, name=name)

@@ -12,7 +12,8 @@ from agents.report import grouping, page, reference, runs
 from agents.report.reference import describe
 from agents.sweep import grid
 from agents.sweep.folder import REPORT_FILE, SCORES_FILE
-from agents.sweep.plan import NAMED, Run
+from agents.sweep.matching import NAMED
+from agents.sweep.run import Run
 from agents.sweep.table import Row
 from nnet_gpu.state import write_whole
 

@@ -23,7 +23,8 @@ from agents.sweep.here import Here
 from agents.sweep.job import Job
 from agents.sweep.on_ray import Ray
 from agents.sweep.on_slurm import Slurm
-from agents.sweep.plan import Planner, Run
+from agents.sweep.plan import Planner
+from agents.sweep.run import Run
 from agents.sweep.table import Display, Row
 from agents.training.run_folder import RunFolder
 from agents.training.signals import Signals, Stopped
