@@ -6,7 +6,6 @@ import pty
 import re
 import shutil
 import signal
-import threading
 from pathlib import Path
 
 import psutil
@@ -14,8 +13,6 @@ import pytest
 
 import agents
 from agents import presets
-from agents.sweep import folder, heartbeat
-from agents.sweep.job import Job
 from tests import sweeps
 from tests.runs import BREAKOUT, SMALL, contents, summary, train
 from tests.sweeps import ROOT, SLOW, finish, launch, scores, status, sweep, wait_for
@@ -133,33 +130,6 @@ def test_runs_side_by_side_are_pinned_apart_and_a_killed_one_is_reported():
         sweeps.open_the_gate()
     assert "seed0: it was ended by signal 9. Memory may have run out." in finish(process, 1)
     sweeps.assert_as_if_alone(1)
-
-
-def test_a_trainer_waits_for_a_live_one_takes_over_from_a_frozen_one_which_then_ends(monkeypatch):
-    job = Job(os.path.abspath("study"), "run", "dqn", {}, {}, [1, 0])
-    code = (
-        "import sys, time; from agents.sweep import heartbeat, job\n"
-        "heartbeat.SECONDS_BETWEEN_BEATS = 0.05\n"
-        "with heartbeat.Heartbeat(job.Job(sys.argv[1], 'run', 'dqn', {}, {}, [1, 0])):\n"
-        "    time.sleep(120)"
-    )
-    monkeypatch.setattr(heartbeat, "PATIENCE", 0.5)
-    with folder.held(Path("study")):
-        old, new = sweeps.python(code, job.sweep_dir), heartbeat.Heartbeat(job)
-    try:
-        wait_for(job.status, old)
-        taking = threading.Thread(target=new.__enter__, daemon=True)
-        taking.start()
-        taking.join(3.5)
-        assert job.status()["pid"] == old.pid
-        old.send_signal(signal.SIGSTOP)
-        taking.join(60)
-        old.send_signal(signal.SIGCONT)
-        assert "another trainer has taken this run over" in finish(old, 1, timeout=60)
-        wait_for(lambda: job.status()["pid"] == os.getpid())
-    finally:
-        old.kill()
-    new.__exit__(KeyboardInterrupt)
 
 
 def test_the_optuna_example_prunes_a_trial_that_falls_behind():

@@ -2,7 +2,8 @@
 
 A lost node may leave a lock that nobody holds, or a trainer that is not quite dead. So a new
 trainer waits for as long as the old one's heart beats, and takes the run over once that has
-stopped. An old one that wakes finds another's name in the status, and ends at once.
+stopped. An old one may wake at any line, even in the middle of a checkpoint. So before it changes
+any file it looks at the status, and ends at once if another's name is there.
 """
 
 import collections
@@ -11,6 +12,7 @@ import json
 import os
 import socket
 import statistics
+import sys
 import threading
 import time
 import uuid
@@ -33,6 +35,7 @@ class Heartbeat(Callback):
     def __init__(self, job: Job) -> None:
         self.job = job
         self.agent: Agent | None = None
+        self._holds_the_run = False
         self._ending = threading.Event()
         self._thread = threading.Thread(target=self._keep_beating, daemon=True)
 
@@ -49,7 +52,9 @@ class Heartbeat(Callback):
                 "pid": os.getpid(),
                 "goal": self.job.goal,
             }
-            self._write()
+            self._claim()
+            self._holds_the_run = True
+            sys.addaudithook(self._end_if_replaced)
             self._thread.start()
         return self
 
@@ -65,6 +70,7 @@ class Heartbeat(Callback):
                 self.status |= {name: summary[name] for name in ("steps_per_second", "eval_return")}
                 self.status["state"] = "done"
             self._beat()
+            self._holds_the_run = False  # Python cannot remove a hook.
         self._lock.release()
 
     def on_start(self, agent: Agent) -> None:
@@ -90,15 +96,31 @@ class Heartbeat(Callback):
                     path.unlink(missing_ok=True)
                 since = time.monotonic()
 
+    def _claim(self) -> None:
+        """The old one may have frozen with its last beat all but written, and wake meanwhile."""
+        status_file = self.job.file("json")
+        while True:
+            self._write()
+            for partial in status_file.parent.glob(f".{status_file.name}.*.partial"):
+                partial.unlink(missing_ok=True)
+            if not self._is_replaced():
+                return
+
+    def _is_replaced(self) -> bool:
+        return self.job.status().get("owner") not in (None, self.status["owner"])
+
+    def _end_if_replaced(self, event: str, args: tuple[Any, ...]) -> None:
+        """As an audit hook it comes before every change to a file, whoever's code makes it."""
+        if self._holds_the_run and _changes_a_file(event, args) and self._is_replaced():
+            print("warning: another trainer has taken this run over, so the old one ends")
+            os._exit(1)  # To save, or even to tidy up, would spoil the other's files.
+
     def _keep_beating(self) -> None:
         while not self._ending.wait(SECONDS_BETWEEN_BEATS):
             self._note_progress()
             self._beat()
 
     def _beat(self) -> None:
-        if self.job.status().get("owner") not in (None, self.status["owner"]):
-            print("warning: another trainer has taken this run over, so the old one ends")
-            os._exit(1)  # To save, or even to tidy up, would spoil the other's files.
         with contextlib.suppress(OSError):  # A disk's hiccup must not stop the heart for good.
             self._write()
 
@@ -115,3 +137,10 @@ class Heartbeat(Callback):
     def _write(self) -> None:
         text = json.dumps(self.status | {"time": time.time()})
         write_whole(self.job.file("json"), text.encode())
+
+
+def _changes_a_file(event: str, args: tuple[Any, ...]) -> bool:
+    if event == "open":
+        _path, _mode, flags = args
+        return bool(flags & (os.O_WRONLY | os.O_RDWR))
+    return event in ("os.rename", "os.remove", "os.truncate")
