@@ -21,7 +21,7 @@ pytestmark = pytest.mark.usefixtures("in_a_new_folder")
 
 PRELUDE = """
 import contextlib, json, os, signal, sys, time
-from agents.sweep import heartbeat, trainer
+from agents.sweep import heartbeat, trainer, turn
 from agents.sweep.job import Job
 from agents.training import checkpoints, episode_log, run
 
@@ -39,6 +39,7 @@ def freeze_before(place, name, when=lambda *args: os.path.exists("freeze")):
     setattr(place, name, frozen)
 
 def hold_the_run(until):
+    os.fsync = lambda file: None  # A busy disk must not pass for a freeze.
     heartbeat.SECONDS_BETWEEN_BEATS = 0.05
     with contextlib.suppress(KeyboardInterrupt), heartbeat.Heartbeat(job):
         while not os.path.exists(until):
@@ -49,7 +50,6 @@ REPLACED = "another trainer has taken this run over"
 WHILE_BEATING = {
     "between beats": "freeze_before(heartbeat.Heartbeat, '_note_progress')",
     "before it writes": "freeze_before(heartbeat, 'write_whole')",
-    "while it writes": "freeze_before(os, 'fsync')",
     "before it renames": "freeze_before(os, 'replace')",
     # This hook is added after the trainer's, so the system call is all that follows the freeze.
     "as it renames": """
@@ -89,9 +89,14 @@ def wait_until_frozen(process):
     wait_for(lambda: psutil.Process(process.pid).status() == psutil.STATUS_STOPPED, process)
 
 
+def wait_until_beating(job, process):
+    first = wait_for(lambda: (now := job.status()).get("pid") == process.pid and now, process)
+    wait_for(lambda: job.status() != first, process)
+
+
 def start_and_freeze(job, start, freeze):
     old = start(freeze, "hold_the_run(until='never')")
-    wait_for(job.status, old)
+    wait_until_beating(job, old)
     Path("freeze").touch()
     wait_until_frozen(old)
     return old
@@ -100,13 +105,14 @@ def start_and_freeze(job, start, freeze):
 def test_a_trainer_waits_for_a_live_one_however_long_that_takes(job, start):
     old = start("hold_the_run(until='let go')")
     wait_for(job.status, old)
-    new = start("heartbeat.PATIENCE = 2", "hold_the_run(until='.')")
-    assert "waiting for another trainer" in new.stdout.readline()
+    new = start("heartbeat.PATIENCE = 2", "open('began', 'w')", "hold_the_run(until='.')")
+    wait_for(Path("began").exists, new)
     waiting_since = job.status()["time"]
     wait_for(lambda: job.status()["time"] > waiting_since + 6, old)
     assert job.status()["pid"] == old.pid
     Path("let go").touch()
-    assert finish(old) == finish(new) == ""
+    assert finish(old) == ""
+    assert finish(new) == "waiting for another trainer to let go of this run\n"
     assert job.status()["pid"] == new.pid
 
 
@@ -114,9 +120,7 @@ def test_a_trainer_waits_for_a_live_one_however_long_that_takes(job, start):
 def test_a_frozen_trainer_is_replaced_and_ends_when_it_wakes(job, start, freeze):
     old = start_and_freeze(job, start, freeze)
     new = start("hold_the_run(until='let go')")
-    wait_for(lambda: job.status()["pid"] == new.pid, new)
-    claim = job.status()
-    wait_for(lambda: job.status() != claim, new)
+    wait_until_beating(job, new)
     new.send_signal(signal.SIGSTOP)  # So that no beat of its own hides what the old one writes.
     wait_until_frozen(new)
     Path("freeze").unlink()
@@ -128,20 +132,37 @@ def test_a_frozen_trainer_is_replaced_and_ends_when_it_wakes(job, start, freeze)
     assert "is lost, so this one goes on" in finish(new)
 
 
-def test_a_last_beat_that_lands_during_the_takeover_does_not_win(job, start):
-    old = start_and_freeze(job, start, WHILE_BEATING["as it renames"])
-    has_claimed = "lambda *args: job.status()['pid'] == os.getpid()"
-    new = start(f"freeze_before(os, 'fsync', {has_claimed})", "hold_the_run(until='let go')")
-    wait_until_frozen(new)
-    old.send_signal(signal.SIGCONT)
-    wait_for(lambda: job.status()["pid"] == old.pid, old)
-    wait_until_frozen(old)  # At the rename of its next beat.
-    new.send_signal(signal.SIGCONT)
-    wait_for(lambda: job.status()["pid"] == new.pid, new)
-    Path("let go").touch()
-    finish(new)
+@pytest.mark.parametrize(
+    "place", ["turn.Turn, 'take'", "sys, 'addaudithook'", "os, 'replace'", "state, 'sync_folder'"]
+)
+def test_a_trainer_that_froze_as_it_began_does_not_take_the_run_back(job, start, place):
+    freeze = f"freeze_before({place}, lambda *args: True)"
+    old = start("from nnet_gpu import state", freeze, "hold_the_run(until='never')")
+    wait_until_frozen(old)
+    new = start("hold_the_run(until='let go')")
+    wait_until_beating(job, new)
     old.send_signal(signal.SIGCONT)
     assert REPLACED in finish(old, 1, timeout=20)
+    Path("let go").touch()
+    finish(new)
+    assert job.status()["pid"] == new.pid
+
+
+def test_an_old_trainer_that_is_slow_to_notice_does_not_end_the_new_one(job, start):
+    cached = "os.path.exists = lambda path, real=os.path.exists: real(path) and not real('cached')"
+    old = start_and_freeze(job, start, f"{cached}\n{WHILE_BEATING['between beats']}")
+    new = start("hold_the_run(until='let go')")
+    wait_until_beating(job, new)
+    new.send_signal(signal.SIGSTOP)
+    wait_until_frozen(new)
+    Path("cached").touch()
+    old.send_signal(signal.SIGCONT)
+    wait_until_beating(job, old)
+    new.send_signal(signal.SIGCONT)
+    Path("cached").unlink()
+    assert REPLACED in finish(old, 1, timeout=20)
+    Path("let go").touch()
+    finish(new)
     assert job.status()["pid"] == new.pid
 
 
@@ -149,7 +170,7 @@ def test_a_last_beat_that_lands_during_the_takeover_does_not_win(job, start):
     "change",
     ["open('a', 'a').write('!')", "os.replace('a', 'b')", "os.remove('a')", "os.truncate('a', 0)"],
 )
-def test_no_code_changes_a_file_once_its_trainer_is_replaced(job, start, change):
+def test_a_replaced_trainer_ends_before_python_changes_a_file(job, start, change):
     Path("a").write_text("kept")
     old = start(
         "heartbeat.SECONDS_BETWEEN_BEATS = 600",
@@ -158,7 +179,7 @@ def test_no_code_changes_a_file_once_its_trainer_is_replaced(job, start, change)
         f"    {change}",
     )
     wait_until_frozen(old)
-    job.file("json").write_text(json.dumps(job.status() | {"owner": "another"}))
+    (job.file("turns") / "2").touch()
     old.send_signal(signal.SIGCONT)
     assert REPLACED in finish(old, 1, timeout=20)
     assert Path("a").read_text() == "kept"

@@ -2,8 +2,7 @@
 
 A lost node may leave a lock that nobody holds, or a trainer that is not quite dead. So a new
 trainer waits for as long as the old one's heart beats, and takes the run over once that has
-stopped. An old one may wake at any line, even in the middle of a checkpoint. So before it changes
-any file it looks at the status, and ends at once if another's name is there.
+stopped. An old one that wakes finds that its turn is over, and ends.
 """
 
 import collections
@@ -12,21 +11,21 @@ import json
 import os
 import socket
 import statistics
-import sys
 import threading
 import time
-import uuid
 from typing import Any, Self
 
 import filelock
 
 from agents.agent import Agent
 from agents.sweep.job import FORMAT_VERSION, Job
+from agents.sweep.turn import Turn
 from agents.training.callbacks import Callback
 from agents.training.run_folder import LOCK_FILE, SUMMARY_FILE
 from nnet_gpu.state import write_whole
 
 SECONDS_BETWEEN_BEATS, BEATS_OF_RATE = 2.0, 10
+SECONDS_BETWEEN_TRIES = 0.5
 PATIENCE = 120.0
 """Seconds with no beat after which a trainer counts as lost. NFS may cache a file for 60."""
 
@@ -35,26 +34,24 @@ class Heartbeat(Callback):
     def __init__(self, job: Job) -> None:
         self.job = job
         self.agent: Agent | None = None
-        self._holds_the_run = False
         self._ending = threading.Event()
         self._thread = threading.Thread(target=self._keep_beating, daemon=True)
 
     def __enter__(self) -> Self:
-        self._lock = self._take_lock()
+        self._lock, self._turn = self._take_lock()
         self.was_done = self.job.is_done()
         if not self.was_done:
+            self._take_over()
             earlier = self.job.status() if self.job.run_dir.exists() else {}
             self.status = earlier | {
                 "format_version": FORMAT_VERSION,
                 "state": "running",
-                "owner": uuid.uuid4().hex,
+                "owner": self._turn.number,
                 "host": socket.gethostname(),
                 "pid": os.getpid(),
                 "goal": self.job.goal,
             }
-            self._claim()
-            self._holds_the_run = True
-            sys.addaudithook(self._end_if_replaced)
+            self._write()
             self._thread.start()
         return self
 
@@ -70,7 +67,7 @@ class Heartbeat(Callback):
                 self.status |= {name: summary[name] for name in ("steps_per_second", "eval_return")}
                 self.status["state"] = "done"
             self._beat()
-            self._holds_the_run = False  # Python cannot remove a hook.
+            self._turn.let_go()
         self._lock.release()
 
     def on_start(self, agent: Agent) -> None:
@@ -80,14 +77,16 @@ class Heartbeat(Callback):
     def on_evaluation(self, agent: Agent, returns: list[float]) -> None:
         self.status["eval_return"] = statistics.fmean(returns)
 
-    def _take_lock(self) -> filelock.BaseFileLock:
+    def _take_lock(self) -> tuple[filelock.BaseFileLock, Turn]:
         lock = filelock.FileLock(self.job.file("lock"), thread_local=False)
         last, since = None, time.monotonic()
         while True:
+            turn = Turn(self.job.file("turns"))
             with contextlib.suppress(filelock.Timeout):
-                return lock.acquire(timeout=1).lock
+                return lock.acquire(timeout=0).lock, turn
             if last is None:
                 print("waiting for another trainer to let go of this run")
+            time.sleep(SECONDS_BETWEEN_TRIES)
             if (status := self.job.status()) != last:
                 last, since = status, time.monotonic()
             elif time.monotonic() - since > PATIENCE:
@@ -96,24 +95,12 @@ class Heartbeat(Callback):
                     path.unlink(missing_ok=True)
                 since = time.monotonic()
 
-    def _claim(self) -> None:
-        """The old one may have frozen with its last beat all but written, and wake meanwhile."""
+    def _take_over(self) -> None:
+        self._turn.take()
+        # The old one may have frozen with a beat all but written, which would replace our last.
         status_file = self.job.file("json")
-        while True:
-            self._write()
-            for partial in status_file.parent.glob(f".{status_file.name}.*.partial"):
-                partial.unlink(missing_ok=True)
-            if not self._is_replaced():
-                return
-
-    def _is_replaced(self) -> bool:
-        return self.job.status().get("owner") not in (None, self.status["owner"])
-
-    def _end_if_replaced(self, event: str, args: tuple[Any, ...]) -> None:
-        """As an audit hook it comes before every change to a file, whoever's code makes it."""
-        if self._holds_the_run and _changes_a_file(event, args) and self._is_replaced():
-            print("warning: another trainer has taken this run over, so the old one ends")
-            os._exit(1)  # To save, or even to tidy up, would spoil the other's files.
+        for partial in status_file.parent.glob(f".{status_file.name}.*.partial"):
+            partial.unlink(missing_ok=True)
 
     def _keep_beating(self) -> None:
         while not self._ending.wait(SECONDS_BETWEEN_BEATS):
@@ -137,10 +124,3 @@ class Heartbeat(Callback):
     def _write(self) -> None:
         text = json.dumps(self.status | {"time": time.time()})
         write_whole(self.job.file("json"), text.encode())
-
-
-def _changes_a_file(event: str, args: tuple[Any, ...]) -> bool:
-    if event == "open":
-        _path, _mode, flags = args
-        return bool(flags & (os.O_WRONLY | os.O_RDWR))
-    return event in ("os.rename", "os.remove", "os.truncate")

@@ -40,7 +40,7 @@ class Job:
         return Path(self.sweep_dir, "runs", self.name)
 
     def file(self, kind: str) -> Path:
-        """Its "log", its "lock", or its status, which is "json"."""
+        """Its "log", its "lock", its folder of "turns", or its status, which is "json"."""
         return job_file(self.sweep_dir, self.name, kind)
 
     def paths(self) -> list[str]:
