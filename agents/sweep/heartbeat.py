@@ -46,7 +46,7 @@ class Heartbeat(Callback):
             self.status = earlier | {
                 "format_version": FORMAT_VERSION,
                 "state": "running",
-                "owner": self._turn.number,
+                "owner": self._turn.number,  # A trainer from before turns ends when this changes.
                 "host": socket.gethostname(),
                 "pid": os.getpid(),
                 "goal": self.job.goal,
