@@ -110,3 +110,28 @@ def test_a_model_of_the_earlier_default_still_starts_a_new_agent(torso_only, in_
         agents.DoubleDQN("breakout", network="nature", layer_norm="none", dueling=False).init_from(
             "old.safetensors"
         )
+
+
+@pytest.mark.parametrize("env", [{"obs_type": "ram"}, {"hidden": 8}])
+def test_it_starts_another_agent_by_the_new_default_with_no_word(env, in_a_new_folder, capsys):
+    old = agents.DoubleDQN("pong", preset="laptop", **env)
+    values = old.get_state()
+    del values["config"]["layer_norm"]  # Release 0.1 had no such setting.
+    state.save("old.safetensors", values, "agent")
+    flags = "--agent dqn --preset general -n 1 --buffer-size 100 --learning-starts 8"
+    assert train(flags + " --eval-episodes 0 --run-dir run --init-from old.safetensors") == 0
+    assert "built again" not in "".join(capsys.readouterr())
+    new = agents.DQN("pong", preset=None, obs_type=env.get("obs_type"))
+    with pytest.warns(agents.RunWarning, match="built again.*is lost"):
+        new.init_from("old.safetensors")
+    for agent in (new, agents.load("run")):
+        np.testing.assert_equal(agent.online.get_state(), old.online.get_state())
+
+
+def test_a_refused_model_leaves_the_agent_as_it_was(in_a_new_folder):
+    agents.DoubleDQN("breakout", preset="laptop").save("old.safetensors")
+    agent = agents.DoubleDQN("pong")
+    network = agent.online
+    with pytest.raises(agents.UsageError, match="was trained on breakout"):
+        agent.init_from("old.safetensors")
+    assert (agent.online, agent.config.network) == (network, "whole-small")

@@ -114,7 +114,7 @@ class Agent(abc.ABC):
         self.task, self.config, self.device = configuring.resolve(
             type(self), env, inherited, given, own, has_own_torso, wraps
         )
-        self._chosen = {*inherited, *given, *self.switches}
+        self._chosen = {n for n, x in (inherited | given | self.switches).items() if x is not None}
         self.set_up(configuring.transformers(self.config, own))
 
     def set_up(self, transformers: list[Transformer]) -> None:
@@ -311,13 +311,15 @@ class Agent(abc.ABC):
         A new agent whose network was left to the defaults is built again as the saved one's.
         """
         file, values = model_file.read(path)
+        if not torso_only:
+            model_file.require_fit(
+                file, values, self.task.name, self.actions.count, allow_other_env
+            )
         if shape := transfer.shape_to_take(self, self._chosen, file, values, torso_only):
             self.config = dataclasses.replace(self.config, **shape)
             self.set_up(self.interface.transformers)
         if torso_only:
             values = transfer.with_torso_of(self, file, values)
-        is_allowed = allow_other_env or torso_only
-        model_file.require_fit(file, values, self.task.name, self.actions.count, is_allowed)
         with model_file.taking_weights(file, values, self.config):
             self.set_model(values)
         self._origin = {"init_from": str(file.resolve()), "allow_other_env": allow_other_env}

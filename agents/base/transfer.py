@@ -18,17 +18,20 @@ TORSO, NOISE = "torso.", ("weight_sigma", "bias_sigma")
 def shape_to_take(
     agent: Any, chosen: set[str], file: Path, saved: State, torso_only: bool
 ) -> dict[str, Any]:
-    """Default networks for images differ between releases and devices, and a file has its own."""
-    kind = type(agent.config)
-    if agent.steps or "preset" in chosen or not agent.task.has_images:
+    """Default networks for games and images differ between releases and between devices."""
+    kind, is_used = type(agent.config), agent.steps or agent.has_experience
+    if is_used or "preset" in chosen or not (agent.task.game or agent.task.has_images):
         return {}
-    names = {"network", "layer_norm", *([] if torso_only else ["dueling"])}
+    names = settings.with_role(NetworkConfig, "model") | (set() if torso_only else {"dueling"})
     names = (names & settings.names(kind)) - chosen
     theirs = settings.defaults(kind) | Stored.of_model(file, saved).only(names).settings(kind)[0]
     shape = {n: theirs[n] for n in sorted(names) if theirs[n] != getattr(agent.config, n)}
     if shape:
         said = [part for each in shape.items() for part in (Setting(*each), ", ")]
-        advice = f"as {file} has it. To keep what you do to it before init_from, make it so."
+        advice = (
+            f"as {file} has it. What was done to it since it was made, such as freezing a layer or "
+            "setting a rate, is lost. Make it with those settings to keep that."
+        )
         warnings.warn(RunWarning("the agent is built again, with ", *said, advice), stacklevel=3)
     return shape
 

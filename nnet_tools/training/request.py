@@ -225,7 +225,8 @@ def _inherit_from_model(request: Request) -> None:
     shape = {name: value for name, value in loading.stored_defaults(kind).items() if name in kept}
     shape |= stored.only(kept).settings(kind.config_type)[0]
     if saved["agent"] != kind.name:
-        shape = {name: value for name, value in shape.items() if name in saved["config"]}
+        shared = saved["config"].keys() | settings.names(NetworkConfig)
+        shape = {name: value for name, value in shape.items() if name in shared}
     request.inherited = _for_another_agent(shape, saved["agent"], kind) | request.inherited
     if kind in AGENTS.values() and not torso_only:  # One of the user's may well make its own.
         request.given["transformers"] = loading.stored_transformers(file, saved)
@@ -268,6 +269,8 @@ def _introduce(run: Run, chose_cpu: bool) -> None:
             f"the run ends within the prefill of {format_count(config.learning_starts)} steps, "
             "so it learns nothing. Raise -n, or lower --learning-starts."
         )
+    elif config.total_timesteps <= config.num_envs * getattr(config, "longest_window", 0):
+        lines["note"] = "the run ends before its first n-step return, so it learns nothing."
     elif isinstance(agent, RolloutAgent) and config.total_timesteps < agent.config.rollout_size:
         lines["note"] = (
             f"the run ends within its first rollout of {agent.config.rollout_size:,} steps, "
