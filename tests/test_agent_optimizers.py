@@ -235,3 +235,10 @@ def test_weight_decay_spares_a_layer_norm_over_whole_maps():
     groups = agents.DQN(functools.partial(Toy, pixels(6, 6, 1)), **QUICK, **given).optimizer
     (decayed,) = (group["params"] for group in groups.param_groups if group["decoupled_decay"])
     assert [each.shape for each in decayed] == [(16, 3, 3, 1), (8, 256), (2, 8)]
+
+
+def test_weight_decay_spares_the_noise_that_explores():
+    agent = agents.Rainbow("CartPole-v1", weight_decay=0.1)
+    (decayed,) = (x["params"] for x in agent.optimizer.param_groups if x["decoupled_decay"])
+    layer, decayed = agent.held_noise.layers[0], set(map(id, decayed))
+    assert (id(layer.weight) in decayed, id(layer.weight_sigma) in decayed) == (True, False)

@@ -47,12 +47,14 @@ def make(
 
 
 def _groups(network: Module, rate: float, parts: dict[Module, float], decay: float) -> list[Any]:
-    """Weight decay leaves biases and norms' gains alone. Only a LayerNorm's may have two axes."""
+    """Weight decay spares biases, norms' gains, and the noise by which an agent explores."""
     if not (parts or decay):
         return network.parameters()
     multiples = {id(each): times for part, times in parts.items() for each in part.parameters()}
-    norms = (each for each in network.modules().values() if isinstance(each, layers.LayerNorm))
+    modules = network.modules().values()
+    norms = (each for each in modules if isinstance(each, layers.LayerNorm))
     spared = {id(each) for norm in norms for each in norm.parameters()}
+    spared |= {id(each.weight_sigma) for each in modules if isinstance(each, layers.NoisyDense)}
     groups: dict[tuple[float, float], list[Parameter]] = {}
     for each in network.parameters():
         decays = each.ndim > 1 and id(each) not in spared
