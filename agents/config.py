@@ -95,6 +95,11 @@ class AgentConfig(AtariProtocol):
         """Settings that follow from those `given`, which are among all the `values`."""
         return {}
 
+    @classmethod
+    def giving_way(cls, defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+        """Other values for those of an agent's `defaults` that would bend what was `given`."""
+        return {}
+
     def idle(self) -> dict[str, Need]:
         """The settings that do nothing beside the others, each with what it would need."""
         return {}
@@ -178,7 +183,7 @@ class NetworkConfig(LearningConfig):
     )
     optimizer_eps: float = setting(1e-6, "the optimizer's epsilon", above=0)
     weight_decay: float = setting(
-        0.0, "decoupled, and not of biases or norms; adamw is adam with 0.01", least=0
+        0.0, "decoupled, and not of biases, norms or noise; adamw is adam with 0.01", least=0
     )
     max_grad_norm: float = setting(10.0, "clip the gradient's global norm; 0 for never", least=0)
     max_grad_value: float = setting(0.0, "clip each value of the gradient; 0 for never", least=0)
@@ -219,7 +224,11 @@ class NetworkConfig(LearningConfig):
                 "optimizer_eps",
             )
             | needing("a network with convolutions", self.network == "mlp", "padding")
-            | needing("a network that is not padded", self.network == "impala", "padding")
+            | needing(
+                "a network that is not padded",
+                self.network.startswith(("whole", "impala")),
+                "padding",
+            )
             | needing(
                 Setting("network", "impala"),
                 self.network != "impala",

@@ -1,13 +1,11 @@
-"""Train the default recipe on eight games, and rewrite its table in docs/results.md.
+"""Train the default recipe on eight games, and rewrite its tables in docs/results.md.
 
     python -m benchmarks.atari
 
-Runs that are finished are only read, and one that was stopped is resumed. Their games' returns are
-kept in benchmarks/results/.
+What is in benchmarks/results/general/ is only read. Move that away to train again.
 """
 
 import argparse
-import csv
 import dataclasses
 import json
 import sys
@@ -17,18 +15,18 @@ from pathlib import Path
 import numpy as np
 
 import agents
+from agents import settings
 from benchmarks import table
 from benchmarks.jobs import ROOT
-from nnet_tools import cli
-from nnet_tools.report import quoted, reference, runs, statistics
-from nnet_tools.report.runs import RunLog
+from benchmarks.played import Run, played
+from nnet_tools.report import quoted, reference, statistics
 from nnet_tools.sweep.matching import changed_settings
 
-RESULTS, PAGE = ROOT / "benchmarks" / "results", ROOT / "docs" / "results.md"
+PAGE = ROOT / "docs" / "results.md"
 SIFTED_ON = "boxing pong assault breakout"
 GAMES = f"{SIFTED_ON} freeway kung_fu_master name_this_game road_runner"
-SEEDS = (1, 2)
-"""Seed 0 chose the recipe."""
+SEEDS, MORE_ON_PONG = "4 5", "6 7 8"
+"""Seeds 0 to 3 chose the recipe."""
 
 DRQ = {
     "assault": 580,
@@ -42,29 +40,17 @@ DRQ = {
 """DrQ(ε) after 100k steps, from Agarwal et al. (2021)."""
 
 
-def swept(folder: Path, flags: str) -> list[RunLog]:
-    """The runs of a sweep, which first trains whatever it lacks."""
-    if status := cli.main(["sweep", *flags.split(), "--sweep-dir", str(folder)]):
-        sys.exit(status)
-    with (folder / "scores.csv").open(encoding="utf-8", newline="") as file:
-        return [runs.read(folder / "runs" / row["run"]) for row in csv.DictReader(file)]
-
-
-def require_todays_defaults(run: RunLog) -> None:
+def require_todays_defaults(run: Run) -> None:
     """A sweep lets a run keep the defaults that it began with, and a table must not."""
-    with agents.DoubleDQN(run.game or "", seed=run.config["seed"], device="cpu") as agent:
+    with agents.DoubleDQN(run.game, seed=run.config["seed"], device="cpu") as agent:
         today = json.loads(json.dumps(dataclasses.asdict(agent.config)))
-    if changed := changed_settings(run.config, today):
-        sys.exit(f"error: {run.path} has other settings than today's, {changed}. Move it away.")
-
-
-def last_quarter(run: RunLog) -> float:
-    """The mean return of the training games that ended in it."""
-    return float(run.returns[run.steps > 0.75 * run.total_steps].mean())
-
-
-def evaluation(run: RunLog) -> float:
-    return float(run.summary["eval_return"])
+    # A run from before a setting has its default, whatever today's recipe says.
+    then = json.loads(json.dumps(settings.defaults(type(agent.config)))) | run.config
+    if changed := changed_settings(then, today):
+        sys.exit(
+            f"error: a run of {run.game} has other settings than today's, {changed}. Move its "
+            "folder and benchmarks/results/general/ away."
+        )
 
 
 def score(value: float | None) -> str:
@@ -77,9 +63,9 @@ def markdown(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "\n".join([lines[0], "|---" * len(heading) + "|", *lines[1:]])
 
 
-def games_table(logs: Sequence[RunLog]) -> str:
-    games = sorted({str(run.game) for run in logs})
-    by_game = {game: [run for run in logs if run.game == game] for game in games}
+def games_table(runs: Sequence[Run]) -> str:
+    games = sorted({run.game for run in runs})
+    by_game = {game: [run for run in runs if run.game == game] for game in games}
     dqn, iqn = (
         {game: dict(source.points(game))[1_000_000] for game in by_game}
         for column in ("dopamine_dqn", "dopamine_iqn")
@@ -88,7 +74,7 @@ def games_table(logs: Sequence[RunLog]) -> str:
     )
     ours = [
         {game: np.array([measure(run) for run in each]) for game, each in by_game.items()}
-        for measure in (evaluation, last_quarter)
+        for measure in (lambda run: run.evaluation, Run.last_quarter)
     ]
     rows = [
         [
@@ -105,30 +91,36 @@ def games_table(logs: Sequence[RunLog]) -> str:
     return markdown([*ours_heading, "DQN, 1M", "IQN, 1M", "DrQ(ε), 100k"], rows)
 
 
+def pong_table(runs: Sequence[Run]) -> str:
+    rows = [
+        ["Evaluation", *(score(run.evaluation) for run in runs)],
+        ["Last quarter", *(score(run.last_quarter()) for run in runs)],
+    ]
+    return markdown(["Pong, seed", *(str(run.config["seed"]) for run in runs)], rows)
+
+
 def _iqm(scores: dict[str, np.ndarray]) -> str:
     sample = {game: reference.human_normalised(game, each) for game, each in scores.items()}
     value, low, high = statistics.bootstrap(statistics.interquartile_mean, sample)
     return f"**{value:.2f}**" + (f" ({low:.2f} to {high:.2f})" if high - low > 1e-9 else "")
 
 
-def keep_returns(name: str, logs: Iterable[RunLog]) -> None:
-    with (RESULTS / f"{name}.csv").open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(("run", "step", "return"))
-        for run in logs:
-            games = zip(run.steps, run.returns, strict=True)
-            writer.writerows((run.path.name, int(step), f"{points:g}") for step, points in games)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=Path, default=Path("runs/results"), help="their folder")
-    folder, seeds = parser.parse_args().runs, " ".join(map(str, SEEDS))
-    games = swept(folder / "games", f"--device cpu --env {GAMES} --seed {seeds} -n 200k")
-    for run in games:
-        require_todays_defaults(run)
-    keep_returns("general", games)
+    folder = parser.parse_args().runs
+
+    def runs_of(name: str, games: str, seeds: str) -> list[Run]:
+        flags = f"--device cpu --env {games} --seed {seeds} -n 200k"
+        runs = played(f"general/{name}", flags, folder / name)
+        for run in runs:
+            require_todays_defaults(run)
+        return runs
+
+    games = runs_of("games", GAMES, SEEDS)
     table.rewrite(PAGE, "games", games_table(games))
+    pong = [run for run in games if run.game == "pong"] + runs_of("pong", "pong", MORE_ON_PONG)
+    table.rewrite(PAGE, "pong", pong_table(pong))
 
 
 if __name__ == "__main__":

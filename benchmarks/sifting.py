@@ -2,22 +2,29 @@
 
     python -m benchmarks.sifting
 
-Each has 100k steps of four games, with seed 0. To try another, add it to CANDIDATES: those that
-are finished are only read.
+Each has 100k steps of four games, with seed 0. To try another, add it to CANDIDATES: those in
+benchmarks/results/sifting/ are only read and timed.
 """
 
 import argparse
+import contextlib
 import statistics
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import agents
 from agents.settings import flag
 from benchmarks import table
-from benchmarks.atari import PAGE, SIFTED_ON, evaluation, last_quarter, markdown, score, swept
+from benchmarks.atari import PAGE, SIFTED_ON, markdown, score
+from benchmarks.default_speed import learning
+from benchmarks.played import Run, played
+from benchmarks.timing import median_seconds
 from nnet_tools.report import reference
-from nnet_tools.report.runs import RunLog
 
 GAMES = SIFTED_ON.split()
+OF_THE_RUN = ("steps", "eval_episodes")
+"""Flags that are no settings of an agent."""
 
 START = {
     "env": SIFTED_ON,
@@ -80,6 +87,11 @@ CANDIDATES = {
         "no LayerNorm, dueling or weight decay",
         dict.fromkeys(("layer_norm", "dueling", "weight_decay")),
     ),
+    "H": Candidate(
+        "F",
+        "no shifts; priorities",
+        {"image_shift": None, "prioritized": "on", "priority_beta": 0.5, "env": "boxing pong"},
+    ),
 }
 
 
@@ -92,24 +104,42 @@ def flags_of(name: str) -> str:
     return " ".join(f"{flag(n)} {x}" for n, x in settings_of(name).items() if x is not None)
 
 
-def row(name: str, logs: list[RunLog]) -> list[str]:
+def costs(names: list[str]) -> dict[str, float]:
+    """The time of a step of Breakout, as a multiple of the quickest candidate's."""
+    quick = {"env": "breakout", "epsilon_steps": 0, "learning_starts": 1_000, "device": "cpu"}
+    with contextlib.ExitStack() as closing:
+        contenders = {}
+        for name in names:
+            given = {n: x for n, x in settings_of(name).items() if n not in OF_THE_RUN} | quick
+            contenders[name] = learning(closing.enter_context(agents.DoubleDQN(**given)))
+        seconds = median_seconds(contenders)
+    return {name: each / min(seconds.values()) for name, each in seconds.items()}
+
+
+def row(name: str, runs: list[Run], cost: float | None) -> list[str]:
     parent, about, _ = CANDIDATES[name]
-    cells = {run.game: f"{score(last_quarter(run))}; {score(evaluation(run))}" for run in logs}
-    means = (
-        statistics.fmean(reference.human_normalised(run.game, measure(run)) for run in logs)
-        for measure in (last_quarter, evaluation)
-    )
-    mean = "; ".join(f"{each:.2f}" for each in means) if len(logs) == len(GAMES) else ""
+    cells = {run.game: f"{score(run.last_quarter())}; {score(run.evaluation)}" for run in runs}
+
+    def mean(measure: Callable[[Run], float]) -> str:
+        scores = (reference.human_normalised(run.game, measure(run)) for run in runs)
+        return f"{statistics.fmean(scores):.2f}"
+
+    means = [""] * 3
+    if cost:
+        in_equal_steps = f"{mean(Run.last_quarter)}; {mean(lambda run: run.evaluation)}"
+        means = [in_equal_steps, f"{cost:.2f}", mean(lambda run: run.last_quarter(1 / cost))]
     about = f"{parent}, with {about}" if parent else about
-    return [name, about, *(cells.get(game, "") for game in GAMES), mean]
+    return [name, about, *(cells.get(game, "") for game in GAMES), *means]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=Path, default=Path("runs/sifting"), help="their folder")
     folder = parser.parse_args().runs
-    rows = [row(name, swept(folder / name, flags_of(name))) for name in CANDIDATES]
-    heading = ["", "Candidate", *map(str.title, GAMES), "Mean, human = 1"]
+    results = {x: played(f"sifting/{x}", flags_of(x), folder / x) for x in CANDIDATES}
+    times = costs([name for name, runs in results.items() if len(runs) == len(GAMES)])
+    rows = [row(name, runs, times.get(name)) for name, runs in results.items()]
+    heading = ["", "Candidate", *map(str.title, GAMES), "Mean, human = 1", "Time", "In equal time"]
     table.rewrite(PAGE, "sifting", markdown(heading, rows))
 
 

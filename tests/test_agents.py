@@ -16,6 +16,7 @@ from agents.errors import DivergedError
 from agents.rules.exploration import EpsilonSchedule
 from nnet_gpu import layers
 from tests.backends import running_on
+from tests.toy_envs import Toy
 
 QUICK = {"learning_starts": 16, "batch_size": 8, "train_frequency": 4, "target_sync": 20}
 
@@ -304,11 +305,41 @@ def test_an_n_or_a_gamma_that_is_given_holds_from_the_start(given, wanted):
         ({"optimizer": "rmsprop"}, {"weight_decay": 0}),
         ({"shared_bias": True}, {"dueling": False}),
         ({"obs_type": "ram"}, {"image_shift": 0, "network": "mlp"}),
-        ({"padding": "same"}, {"network": "whole-small"}),
+        ({"image_shift": 4}, {"shift_until": 0}),
+        ({"tau": 1}, {"target_sync": 1_000}),
+        ({"lr_schedule": "cosine", "lr_steps": 9}, {"lr_final": 0.1}),
+        ({"transformers": [agents.transformers.NormalizeObservations()]}, {"image_shift": 0}),
     ],
 )
 def test_the_default_recipe_gives_way_to_what_is_asked_for(given, wanted):
     assert vars(agents.DQN("pong", **given).config).items() >= wanted.items()
+
+
+@pytest.mark.parametrize(
+    ("own", "wanted"),
+    [
+        ({"n_step": 1, "target_sync": 8_000}, {"n_step_start": 0, "tau": 1, "gamma_start": 0.97}),
+        ({"n_step": 1, "n_step_start": 3}, {"n_step_start": 3, "tau": 0.04}),
+    ],
+)
+def test_it_gives_way_to_a_subclasss_defaults_too(own, wanted):
+    class Mine(agents.DQN):
+        @classmethod
+        def defaults(cls, task, given, on_gpu):
+            return super().defaults(task, given, on_gpu) | own
+
+    assert vars(Mine("pong").config).items() >= (own | wanted).items()
+
+
+def test_it_shifts_only_a_games_screen():
+    board = gymnasium.spaces.Box(0, 1, (32, 32, 3))
+    config = agents.DQN(functools.partial(Toy, board)).config
+    assert (config.preset, config.image_shift) == ("general", 0)
+
+
+def test_padding_is_refused_where_the_default_network_pads_itself():
+    with pytest.raises(agents.UsageError, match="padding would do nothing"):
+        agents.DQN("pong", padding="same")
 
 
 @pytest.mark.parametrize(
@@ -378,10 +409,11 @@ def test_a_mistake_is_explained(mistake, complaint):
         mistake()
 
 
-def test_a_rate_that_is_set_by_hand_stops_its_schedule():
+@pytest.mark.parametrize("rate", [0.007, 0.01])
+def test_a_rate_that_is_set_by_hand_stops_its_schedule(rate):
     agent = cartpole(lr=0.01, lr_schedule="linear", lr_steps=100, lr_final=0).learn(51)
     assert agent.optimizer.lr == pytest.approx(0.005)
-    agent.optimizer.lr = 0.007
+    agent.optimizer.lr = rate
     with pytest.warns(agents.RunWarning, match="set by hand.*lr_schedule='constant'") as said:
         agent.learn(10)
-    assert (agent.optimizer.lr, len(said)) == (pytest.approx(0.007), 1)
+    assert (agent.optimizer.lr, len(said)) == (pytest.approx(rate), 1)

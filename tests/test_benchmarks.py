@@ -6,7 +6,6 @@ import math
 import re
 import sys
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,13 +14,12 @@ from packaging.requirements import Requirement
 
 import agents
 import nnet_gpu as nn
-from benchmarks import atari, bundle, lockstep, offline, pong, sifting, table
+from benchmarks import atari, bundle, lockstep, offline, played, pong, sifting, table
 from benchmarks.__main__ import run_within
 from benchmarks.jobs import ROOT, Job
 from benchmarks.networks import TORSOS, q_values
 from benchmarks.pytorch_update import PyTorch, convert
 from benchmarks.update_step import our_agent
-from nnet_tools.report.runs import RunLog
 
 
 def pytorch_q(torso, weights, images):
@@ -131,9 +129,9 @@ def test_we_stay_with_stable_baselines3_where_a_wrong_setting_does_not():
 
 
 def atari_run(game, returns, evaluation, **config):
-    steps = 1_000 * np.arange(1, len(returns) + 1)
-    return RunLog(
-        Path(game), game, steps, np.array(returns), None, config, {"eval_return": evaluation}
+    steps = [*range(1, len(returns) + 1)]
+    return played.Run(
+        {"env": game, "total_timesteps": steps[-1]} | config, evaluation, steps, returns
     )
 
 
@@ -151,9 +149,24 @@ def test_the_table_of_games_has_each_seed_the_published_scores_and_their_iqm():
 
 
 def test_a_table_takes_no_run_that_has_other_settings_than_todays():
-    atari.require_todays_defaults(atari_run("boxing", [0], 0, seed=1, gamma=0.99, threads=64))
+    today = json.loads(json.dumps(vars(agents.DoubleDQN("boxing", seed=1).config)))
+    atari.require_todays_defaults(atari_run("boxing", [0], 0, **today | {"threads": 64}))
     with pytest.raises(SystemExit, match=r"'gamma': 0\.97"):
-        atari.require_todays_defaults(atari_run("boxing", [0], 0, seed=1, gamma=0.97))
+        atari.require_todays_defaults(atari_run("boxing", [0], 0, **today | {"gamma": 0.97}))
+    del today["shift_until"]
+    with pytest.raises(SystemExit, match="'shift_until': 0"):
+        atari.require_todays_defaults(atari_run("boxing", [0], 0, **today))
+
+
+def test_a_sweeps_games_are_kept_and_trained_again_only_for_other_flags(tmp_path, monkeypatch):
+    monkeypatch.setattr(played, "RESULTS", tmp_path)
+    flags = "--agent random --env CartPole-v1 -n 200 --eval-episodes 1"
+    (run,) = played.played("kept", flags, tmp_path / "sweep")
+    assert list(itertools.accumulate(run.returns)) == run.steps  # A point for each step.
+    assert played.played("kept", flags, tmp_path / "unused") == [run]
+    assert not (tmp_path / "unused").exists()
+    with pytest.raises(SystemExit):
+        played.played("kept", "--agent nobody", tmp_path / "unused")
 
 
 def test_the_default_is_the_candidate_that_won_but_for_its_length():
@@ -165,4 +178,5 @@ def test_the_default_is_the_candidate_that_won_but_for_its_length():
         "preset",
         "buffer_size",
         "lr_steps",
+        "shift_until",
     }

@@ -89,6 +89,23 @@ def test_only_training_sees_augmented_images():
     assert (plain.learn(12).q_values(seen) != shifting.learn(12).q_values(seen)).all()
 
 
+@pytest.mark.parametrize("place", EVERYWHERE)
+def test_shifts_end_at_their_step_even_in_a_graph(place):
+    class Watching(agents.DQN):
+        def update(self, batch):
+            return super().update(batch) | {"seen": batch.observations.mean(axis=(0, 1, 3))[0]}
+
+    stripe = np.zeros((8, 6, 2), np.uint8)
+    stripe[:, 1] = 255
+    env = functools.partial(Toy, pixels(8, 6, 2), show=stripe.copy)
+    given = QUICK | {"batch_size": 32, "train_frequency": 1, "input_scaling": "unit"}
+    with running_on(place):
+        agent = Watching(env, **given, image_shift=1, shift_until=20).learn(10)
+        seen = [float(agent.learn(1).last_metrics["seen"]) for _ in range(16)]
+    # Only a shift brings the stripe to the first column.
+    assert [each > 0 for each in seen] == [True] * 10 + [False] * 6
+
+
 BBFS = {"n_step_start": 10, "n_step": 3, "gamma_start": 0.97, "gamma": 0.997}
 
 

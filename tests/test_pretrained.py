@@ -12,7 +12,7 @@ def test_the_command_in_the_manual_still_has_the_settings_that_made_it():
 
 def test_breakout_is_of_todays_default_and_plays_far_better_than_chance():
     with agents.load("pretrained/breakout", workers=1, cpu_backend="numpy") as agent:
-        today = agents.DoubleDQN("breakout", seed=1, total_timesteps=200_000, workers=1)
+        today = agents.DoubleDQN("breakout", seed=4, total_timesteps=200_000, workers=1)
         assert today.config == agent.config
         assert sum(agent.evaluate(episodes=2)) / 2 > 3 * 1.7  # Random play scores 1.7.
     assert sum(path.stat().st_size for path in model_file.PRETRAINED.iterdir()) < 3_000_000

@@ -1,8 +1,10 @@
 """DQN's settings, and whole recipes by name, each as its differences from the defaults."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from agents import settings
 from agents.base.replay_agent import PrioritizedConfig
 from agents.config import (
     BeliefConfig,
@@ -33,6 +35,7 @@ Preset = Literal[
     "minatar",
     "classic",
 ]
+DEFAULT_RECIPES = ("general", "general-gpu")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,6 +81,31 @@ class DQNConfig(
                 Setting("v_max"),
                 f", not {self.v_min} and {self.v_max}.",
             )
+
+    @classmethod
+    def giving_way(cls, defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+        """Whoever asks only for `n_step=1` or `target_sync=1000` means 1-step returns, and a copy.
+
+        So does a subclass whose `defaults` differ from the recipe.
+        """
+        if defaults.get("preset") not in DEFAULT_RECIPES:
+            return {}
+        recipe = settings.defaults(DQNConfig) | PRESETS[defaults["preset"]]
+        asked = {name: x for name, x in defaults.items() if x != recipe.get(name)} | dict(given)
+        values, is_annealed = recipe | asked, "anneal_steps" in asked
+        is_cramped = values["buffer_size"] < values["num_envs"] * values["n_step_start"]
+        parts: list[tuple[Any, str, Any]] = [
+            (is_cramped or ("n_step" in asked and not is_annealed), "n_step_start", 0),
+            ("gamma" in asked and not is_annealed, "gamma_start", 0.0),
+            ("target_sync" in asked, "tau", 1.0),
+            (asked.get("tau") == 1, "target_sync", DQNConfig.target_sync),
+            ("image_shift" in asked, "shift_until", 0),
+            ("lr_schedule" in asked, "lr_final", DQNConfig.lr_final),
+            ("optimizer" in asked, "weight_decay", 0.0),
+            (asked.get("shared_bias"), "dueling", False),
+            (asked.get("transformers"), "image_shift", 0),
+        ]
+        return {name: value for holds, name, value in parts if holds and name not in asked}
 
     @property
     def has_plain_head(self) -> bool:
@@ -167,6 +195,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "tau": 0.04,
         "epsilon_steps": 20_000,
         "anneal_steps": 100_000,
+        # Shifts stretch scarce data, but hide exactly where things are, which fine play needs.
+        "shift_until": 100_000,
         "lr_steps": 200_000,
     },
     # A GPU's update is bound by its launches, so this leaves out the parts that would add many.
@@ -174,6 +204,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         **_GENERAL,
         "buffer_size": 500_000,
         "anneal_steps": 400_000,
+        "shift_until": 400_000,
         "lr_steps": 2_000_000,
     },
     "fast": _FAST,
@@ -341,8 +372,8 @@ def preset_for(agent: Any, task: Task, given: dict[str, Any], on_gpu: bool) -> d
     values: dict[str, Any] = {"preset": name} | PRESETS[name]
     if "preset" not in given or (task.game and not task.has_images):
         values |= network
-    if name in ("general", "general-gpu"):
-        values |= _giving_way(task, given, values)
+    if name in DEFAULT_RECIPES and not (task.game and task.has_images and not task.wrappers):
+        values["image_shift"] = 0  # A shift would change what a board or a map says.
     if task.game == "pong":
         values |= ON_PONG.get(name, {})
     if name == "nature" and given.get("double"):
@@ -372,26 +403,6 @@ def atari100k_for(
     if values["preset"] != "atari100k":
         return values
     return values | network_for(task, on_gpu=True) | recipe  # The same network on any machine.
-
-
-def _giving_way(task: Task, given: dict[str, Any], recipe: dict[str, Any]) -> dict[str, Any]:
-    """The parts of the default recipe that would bend what was asked for, or do not fit the task.
-
-    Whoever asks only for `n_step=1` or `target_sync=1000` means 1-step returns, and a copy.
-    """
-    is_annealed = "anneal_steps" in given
-    is_a_picture = is_a_screen(task) and not (task.keyed or task.view.is_askew)
-    asked = {"num_envs": DQNConfig.num_envs} | recipe | given
-    parts: list[tuple[Any, dict[str, Any]]] = [
-        (asked["buffer_size"] < asked["num_envs"] * recipe["n_step_start"], {"n_step_start": 0}),
-        ("n_step" in given and not is_annealed, {"n_step_start": 0}),
-        ("gamma" in given and not is_annealed, {"gamma_start": 0.0}),
-        ("target_sync" in given, {"tau": 1.0}),
-        ("optimizer" in given, {"weight_decay": 0.0}),
-        (given.get("shared_bias"), {"dueling": False}),
-        (not is_a_picture, {"image_shift": 0}),
-    ]
-    return {name: value for holds, part in parts if holds for name, value in part.items()}
 
 
 def _suitable_preset(task: Task, on_gpu: bool) -> str:

@@ -16,6 +16,7 @@ import numpy as np
 from agents.errors import RunWarning, Setting
 from agents.rules.schedules import scheduled_rate
 from nnet_gpu import Module, device, optim
+from nnet_gpu.optim.groups import ParameterGroup
 
 FEWEST_UPDATES, MOST_UPDATES = 10, 1_000
 """An optimizer that has not moved is reported when `learn` ends, or else after the most."""
@@ -35,7 +36,8 @@ class Optimizers:
         self._factors = weakref.WeakKeyDictionary()
         """The rate of each group, as a multiple of the agent's."""
         self._updates, self._has_told_of_rate = 0, False
-        self._rates_set_at: set[int] = set()
+        self._set_at: weakref.WeakKeyDictionary[ParameterGroup, int] = weakref.WeakKeyDictionary()
+        """The engine's clock when the schedule last set a group's rate."""
 
     def add(self, optimizer: optim.Optimizer, factors: list[float]) -> None:
         """One of `make_optimizer`'s. Only those follow the schedule."""
@@ -67,17 +69,17 @@ class Optimizers:
         config = agent.config
         rate = scheduled_rate(config, agent.steps)
         before = scheduled_rate(config, max(agent.steps - config.num_envs, 0))
-        set_at = set()
         for optimizer, factors in self._factors.items():
             for group, factor in zip(optimizer.param_groups, factors, strict=True):
-                ours = (factor * each for each in (before, rate, config.learning_rate))
+                set_at = self._set_at.get(group)
+                ours = (before, rate) if set_at else (before, rate, config.learning_rate)
                 # To read a rate waits for the GPU, and to assign a number launches a kernel.
-                if group.rate.changed_at in self._rates_set_at or any(
-                    math.isclose(group["lr"], each, rel_tol=1e-6) for each in ours
+                if group.rate.changed_at == set_at or any(
+                    math.isclose(group["lr"], factor * each, rel_tol=1e-6) for each in ours
                 ):
                     device.copy_into(group.rate.data, np.array(factor * rate, group.rate.dtype))
                     group.rate.note_change()
-                    set_at.add(group.rate.changed_at)
+                    self._set_at[group] = group.rate.changed_at
                 elif not self._has_told_of_rate:
                     self._has_told_of_rate = True
                     cause = (
@@ -85,7 +87,6 @@ class Optimizers:
                     )
                     warning = RunWarning(cause, Setting("lr_schedule", "constant"), ".")
                     warnings.warn(warning, stacklevel=1)
-        self._rates_set_at = set_at
 
     def step_others(self, agent: Any, began: int) -> None:
         """Those that have gradients, and have not moved since the engine's clock read `began`.

@@ -21,7 +21,7 @@ from agents.config import Need, ReplayConfig, needing
 from agents.errors import Setting, UsageError
 from agents.networks.builder import target_of
 from agents.rules.annealing import AnnealingConfig
-from agents.rules.augmentation import Augmentation
+from agents.rules.augmentation import Augmentation, AugmentationConfig
 from agents.rules.resets import ResetConfig, shapes_of, shrink_and_perturb
 from agents.rules.schedules import crossings
 from agents.rules.support import SupportWatch
@@ -332,6 +332,8 @@ class ReplayAgent(NetworkAgent):
             self.replay.set_horizon(*config.horizon_at(steps))
         elif config.longest_window > config.n_step:
             self.replay.set_horizon(config.n_step, config.gamma)
+        if isinstance(config, AugmentationConfig) and config.shift_until:
+            self.image_augmentation.most = config.shift_at(steps)
 
     def _round(self, count: int) -> Iterator[Metrics]:
         """So many updates. They are one launch, unless Python must run between them."""

@@ -5,13 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from agents.config import ReplayConfig
+from agents.config import Need, ReplayConfig, needing
 from agents.errors import Setting, UsageError
 from agents.settings import setting
 from nnet_gpu import Array, Tensor, random
 from nnet_gpu.device import module_of
 from nnet_gpu.kernels import cpu
 from nnet_gpu.kernels.launcher import BLOCK, Twins, blocks_for, launch, packed
+from nnet_gpu.switches import Switchable
 
 SOURCE = Path(__file__).with_suffix(".cu")
 CPP = SOURCE.with_suffix(".cpp")
@@ -23,12 +24,20 @@ class AugmentationConfig(ReplayConfig):
     image_shift: int = setting(
         0, "shift each image of a batch by up to this many pixels; DrQ has 4", least=0
     )
+    shift_until: int = setting(0, "the step at which shifts end; 0 for never", least=0)
     intensity_noise: float = setting(
         0.0, "deviation of a random factor on each image; DrQ has 0.05", least=0, most=0.5
     )
 
+    def idle(self) -> dict[str, Need]:
+        shifts = ("an ", Setting("image_shift"), " above 0")
+        return super().idle() | needing(shifts, not self.image_shift, "shift_until")
 
-class Augmentation:
+    def shift_at(self, step: int) -> int:
+        return 0 if 0 < self.shift_until <= step else self.image_shift
+
+
+class Augmentation(Switchable):
     """It gets images that are scaled already, so a background is subtracted before the shift."""
 
     def __init__(self, config: ReplayConfig, shape: tuple[int, ...]) -> None:
