@@ -25,7 +25,7 @@ from nnet_tools.sweep.matching import changed_settings
 PAGE = ROOT / "docs" / "results.md"
 SIFTED_ON = "boxing pong assault breakout"
 GAMES = f"{SIFTED_ON} freeway kung_fu_master name_this_game road_runner"
-SEEDS, MORE_ON_PONG = "4 5", "6 7 8"
+SEEDS, MORE_ON_PONG = "4", "5 6 7 8"
 """Seeds 0 to 3 chose the recipe."""
 
 DRQ = {
@@ -112,7 +112,7 @@ def main() -> None:
 
     def runs_of(name: str, games: str, seeds: str) -> list[Run]:
         flags = f"--device cpu --env {games} --seed {seeds} -n 200k"
-        runs = played(f"general/{name}", flags, folder / name)
+        runs = played(f"general/{name}", flags, folder / "games")
         for run in runs:
             require_todays_defaults(run)
         return runs

@@ -6,8 +6,8 @@ from nnet_tools.cli import main
 
 
 def test_the_command_in_the_manual_still_has_the_settings_that_made_it():
-    today = agents.DoubleDQN("pong", preset="laptop", total_timesteps=200_000)
-    assert today.config == agents.load("pretrained/pong").config
+    today = agents.DoubleDQN("pong", seed=8, total_timesteps=200_000)
+    assert today.config == agents.load("pretrained/pong", cpu_backend="numpy").config
 
 
 def test_breakout_is_of_todays_default_and_plays_far_better_than_chance():
