@@ -106,7 +106,8 @@ def flags_of(name: str) -> str:
 
 def costs(names: list[str]) -> dict[str, float]:
     """The time of a step of Breakout, as a multiple of the quickest candidate's."""
-    quick = {"env": "breakout", "epsilon_steps": 0, "learning_starts": 1_000, "device": "cpu"}
+    quick: dict[str, Any] = {"env": "breakout", "device": "cpu"}
+    quick |= {"epsilon_steps": 0, "learning_starts": 1_000}
     with contextlib.ExitStack() as closing:
         contenders = {}
         for name in names:
