@@ -96,8 +96,13 @@ class AgentConfig(AtariProtocol):
         return {}
 
     @classmethod
-    def giving_way(cls, defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-        """Other values for those of an agent's `defaults` that would bend what was `given`."""
+    def giving_way(
+        cls, defaults: Mapping[str, Any], given: Mapping[str, Any], sees_a_game: bool
+    ) -> dict[str, Any]:
+        """Other values for those of an agent's `defaults` that would bend what was `given`.
+
+        It `sees_a_game` if its observations are an Atari screen, with no code of a user's between.
+        """
         return {}
 
     def idle(self) -> dict[str, Need]:

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 import agents
-from agents import settings
+from agents.loading import stored_defaults
 from benchmarks import table
 from benchmarks.jobs import ROOT
 from benchmarks.played import Run, played
@@ -44,8 +44,7 @@ def require_todays_defaults(run: Run) -> None:
     """A sweep lets a run keep the defaults that it began with, and a table must not."""
     with agents.DoubleDQN(run.game, seed=run.config["seed"], device="cpu") as agent:
         today = json.loads(json.dumps(dataclasses.asdict(agent.config)))
-    # A run from before a setting has its default, whatever today's recipe says.
-    then = json.loads(json.dumps(settings.defaults(type(agent.config)))) | run.config
+    then = json.loads(json.dumps(stored_defaults(type(agent)))) | run.config
     if changed := changed_settings(then, today):
         sys.exit(
             f"error: a run of {run.game} has other settings than today's, {changed}. Move its "

@@ -8,11 +8,12 @@ but for its final ε. River Raid scrolls, so few of its patches can be skipped.
 
 import argparse
 import contextlib
+import functools
 import warnings
 from typing import Any
 
-import agents
 import nnet_gpu as nn
+from agents.loading import agent_named
 from benchmarks import table
 from benchmarks.atari import PAGE, markdown
 from benchmarks.timing import Contender, median_seconds
@@ -26,17 +27,22 @@ RUNS: dict[str, dict[str, Any]] = {
 }
 
 
-def learning(agent: agents.DQN) -> Contender:
-    agent.learn(agent.config.learning_starts + STEPS)
-    return Contender(lambda: agent.learn(STEPS), pieces=STEPS)
+def seconds_a_step(runs: dict[str, dict[str, Any]]) -> dict[str, float]:
+    """Each run is an agent's settings. It is ddqn, unless they name an `agent`."""
+    warnings.simplefilter("error", nn.CaptureWarning)  # Never time the fallback by mistake.
+    with contextlib.ExitStack() as closing:
+        contenders = {}
+        for name, run in runs.items():
+            given = run | {"epsilon_steps": 0, "device": "cpu"}
+            agent: Any = closing.enter_context(agent_named(given.pop("agent", "ddqn"))(**given))
+            agent.learn(agent.config.learning_starts + STEPS)
+            contenders[name] = Contender(functools.partial(agent.learn, STEPS), pieces=STEPS)
+        return median_seconds(contenders)
 
 
 def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
-    warnings.simplefilter("error", nn.CaptureWarning)  # Never time the fallback by mistake.
-    with contextlib.ExitStack() as closing:
-        made = {n: agents.DoubleDQN(**x, epsilon_steps=0, device="cpu") for n, x in RUNS.items()}
-        seconds = median_seconds({n: learning(closing.enter_context(x)) for n, x in made.items()})
+    seconds = seconds_a_step(RUNS)
     rows = [
         ["Steps a second", *(f"{1 / each:,.0f}" for each in seconds.values())],
         ["As a ratio", *(f"{seconds[PEER] / each:.2f}" for each in seconds.values())],

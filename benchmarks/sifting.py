@@ -7,24 +7,19 @@ benchmarks/results/sifting/ are only read and timed.
 """
 
 import argparse
-import contextlib
 import statistics
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import agents
 from agents.settings import flag
 from benchmarks import table
 from benchmarks.atari import PAGE, SIFTED_ON, markdown, score
-from benchmarks.default_speed import learning
+from benchmarks.default_speed import seconds_a_step
 from benchmarks.played import Run, played
-from benchmarks.timing import median_seconds
 from nnet_tools.report import reference
 
 GAMES = SIFTED_ON.split()
-OF_THE_RUN = ("steps", "eval_episodes")
-"""Flags that are no settings of an agent."""
 
 START = {
     "env": SIFTED_ON,
@@ -92,6 +87,8 @@ CANDIDATES = {
         "no shifts; priorities",
         {"image_shift": None, "prioritized": "on", "priority_beta": 0.5, "env": "boxing pong"},
     ),
+    "I": Candidate("F", "32 quantiles: `qr-dqn --double`", {"agent": "qr-dqn", "double": "on"}),
+    "J": Candidate("F", "Munchausen's target: `munchausen`", {"agent": "munchausen"}),
 }
 
 
@@ -106,14 +103,10 @@ def flags_of(name: str) -> str:
 
 def costs(names: list[str]) -> dict[str, float]:
     """The time of a step of Breakout, as a multiple of the quickest candidate's."""
-    quick: dict[str, Any] = {"env": "breakout", "device": "cpu"}
-    quick |= {"epsilon_steps": 0, "learning_starts": 1_000}
-    with contextlib.ExitStack() as closing:
-        contenders = {}
-        for name in names:
-            given = {n: x for n, x in settings_of(name).items() if n not in OF_THE_RUN} | quick
-            contenders[name] = learning(closing.enter_context(agents.DoubleDQN(**given)))
-        seconds = median_seconds(contenders)
+    runs = {name: settings_of(name) | {"env": "breakout"} for name in names}
+    for run in runs.values():
+        del run["steps"], run["eval_episodes"]  # Flags, but no settings of an agent.
+    seconds = seconds_a_step(runs)
     return {name: each / min(seconds.values()) for name, each in seconds.items()}
 
 

@@ -417,3 +417,11 @@ def test_a_rate_that_is_set_by_hand_stops_its_schedule(rate):
     with pytest.warns(agents.RunWarning, match="set by hand.*lr_schedule='constant'") as said:
         agent.learn(10)
     assert (agent.optimizer.lr, len(said)) == (pytest.approx(rate), 1)
+
+
+def test_a_rate_that_has_fallen_is_not_sent_to_the_device_again():
+    agent = cartpole(lr=0.01, lr_schedule="linear", lr_steps=20).learn(30)
+    rate = agent.optimizer.param_groups[0].rate
+    sent_at = rate.changed_at
+    agent.learn(10)
+    assert (rate.item(), rate.changed_at) == (pytest.approx(0.001), sent_at)

@@ -1,27 +1,26 @@
-"""The model that comes with the package."""
+"""The models that come with the package."""
+
+import pytest
 
 import agents
 from agents.base import model_file
 from nnet_tools.cli import main
 
 
-def test_the_command_in_the_manual_still_has_the_settings_that_made_it():
-    today = agents.DoubleDQN("pong", seed=8, total_timesteps=200_000)
-    assert today.config == agents.load("pretrained/pong", cpu_backend="numpy").config
-
-
-def test_breakout_is_of_todays_default_and_plays_far_better_than_chance():
-    with agents.load("pretrained/breakout", workers=1, cpu_backend="numpy") as agent:
-        today = agents.DoubleDQN("breakout", seed=4, total_timesteps=200_000, workers=1)
+@pytest.mark.parametrize(
+    ("game", "seed", "games", "least"),
+    [("pong", 8, 1, 0), ("breakout", 4, 2, 3 * 1.7)],  # Random play scores 1.7 on Breakout.
+)
+def test_each_is_of_todays_default_and_plays_well(game, seed, games, least):
+    with agents.load(f"pretrained/{game}", workers=1, cpu_backend="numpy") as agent:
+        today = agents.DoubleDQN(game, seed=seed, total_timesteps=200_000, workers=1)
         assert today.config == agent.config
-        assert sum(agent.evaluate(episodes=2)) / 2 > 3 * 1.7  # Random play scores 1.7.
-    assert sum(path.stat().st_size for path in model_file.PRETRAINED.iterdir()) < 3_000_000
+        assert sum(agent.evaluate(episodes=games)) / games > least
 
 
-def test_it_is_small_and_beats_the_opponent():
+def test_they_are_small():
     assert model_file.locate("pretrained/pong").stat().st_size < 2_000_000
-    with agents.load("pretrained/pong", workers=1) as agent:
-        assert agent.evaluate(episodes=1)[0] > 0
+    assert sum(path.stat().st_size for path in model_file.PRETRAINED.iterdir()) < 3_000_000
 
 
 def test_it_is_explained_with_no_fitting_and_nothing_is_written_beside_it(in_a_new_folder, capsys):

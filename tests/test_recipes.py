@@ -128,10 +128,18 @@ def test_it_starts_another_agent_by_the_new_default_with_no_word(env, in_a_new_f
         np.testing.assert_equal(agent.online.get_state(), old.online.get_state())
 
 
-def test_a_refused_model_leaves_the_agent_as_it_was(in_a_new_folder):
-    agents.DoubleDQN("breakout", preset="laptop").save("old.safetensors")
+@pytest.mark.parametrize(
+    ("old", "torso_only", "why"),
+    [
+        ({"env": "breakout"}, False, "was trained on breakout"),
+        ({"env": "pong", "input_scaling": "unit"}, False, "would change what the weights"),
+        ({"env": "pong", "input_scaling": "unit"}, True, "would change what the weights"),
+    ],
+)
+def test_a_refused_model_leaves_the_agent_as_it_was(old, torso_only, why, in_a_new_folder):
+    agents.DoubleDQN(**old, preset="laptop").save("old.safetensors")
     agent = agents.DoubleDQN("pong")
     network = agent.online
-    with pytest.raises(agents.UsageError, match="was trained on breakout"):
-        agent.init_from("old.safetensors")
+    with pytest.raises(agents.UsageError, match=why):
+        agent.init_from("old.safetensors", torso_only=torso_only)
     assert (agent.online, agent.config.network) == (network, "whole-small")

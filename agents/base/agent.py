@@ -315,6 +315,8 @@ class Agent(abc.ABC):
             model_file.require_fit(
                 file, values, self.task.name, self.actions.count, allow_other_env
             )
+        theirs = transfer.torso_settings(values) if torso_only else values["config"]
+        model_file.require_same_meaning(file, theirs, self.config)
         if shape := transfer.shape_to_take(self, self._chosen, file, values, torso_only):
             self.config = dataclasses.replace(self.config, **shape)
             self.set_up(self.interface.transformers)

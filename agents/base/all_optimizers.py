@@ -36,8 +36,9 @@ class Optimizers:
         self._factors = weakref.WeakKeyDictionary()
         """The rate of each group, as a multiple of the agent's."""
         self._updates, self._has_told_of_rate = 0, False
-        self._set_at: weakref.WeakKeyDictionary[ParameterGroup, int] = weakref.WeakKeyDictionary()
-        """The engine's clock when the schedule last set a group's rate."""
+        self._scheduled: weakref.WeakKeyDictionary[ParameterGroup, tuple[int, float]]
+        self._scheduled = weakref.WeakKeyDictionary()
+        """The engine's clock when the schedule last set a group's rate, and to what."""
 
     def add(self, optimizer: optim.Optimizer, factors: list[float]) -> None:
         """One of `make_optimizer`'s. Only those follow the schedule."""
@@ -71,7 +72,9 @@ class Optimizers:
         before = scheduled_rate(config, max(agent.steps - config.num_envs, 0))
         for optimizer, factors in self._factors.items():
             for group, factor in zip(optimizer.param_groups, factors, strict=True):
-                set_at = self._set_at.get(group)
+                set_at, set_to = self._scheduled.get(group, (None, None))
+                if (set_at, set_to) == (group.rate.changed_at, rate):
+                    continue
                 ours = (before, rate) if set_at else (before, rate, config.learning_rate)
                 # To read a rate waits for the GPU, and to assign a number launches a kernel.
                 if group.rate.changed_at == set_at or any(
@@ -79,7 +82,7 @@ class Optimizers:
                 ):
                     device.copy_into(group.rate.data, np.array(factor * rate, group.rate.dtype))
                     group.rate.note_change()
-                    self._set_at[group] = group.rate.changed_at
+                    self._scheduled[group] = group.rate.changed_at, rate
                 elif not self._has_told_of_rate:
                     self._has_told_of_rate = True
                     cause = (

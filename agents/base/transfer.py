@@ -36,6 +36,12 @@ def shape_to_take(
     return shape
 
 
+def torso_settings(saved: State) -> dict[str, Any]:
+    shared = settings.defaults(NetworkConfig)  # A file from before a setting has its default.
+    del shared["normalize_rewards"]
+    return {name: saved["config"].get(name, default) for name, default in shared.items()}
+
+
 def with_torso_of(agent: Any, file: Path, saved: State) -> State:
     """The agent's own model, with the saved torso and with what its inputs mean to that torso.
 
@@ -51,11 +57,9 @@ def with_torso_of(agent: Any, file: Path, saved: State) -> State:
         # What the saved torso lacks is left out, so that loading says so.
         if name in saved["network"] or name.endswith(NOISE) or not name.startswith(TORSO)
     }
-    shared = settings.defaults(NetworkConfig)  # A file from before a setting has its default.
-    del shared["normalize_rewards"]
     return ours | {
         "env": saved["env"],
-        "config": ours["config"] | {n: saved["config"].get(n, x) for n, x in shared.items()},
+        "config": ours["config"] | torso_settings(saved),
         "network": network,
         "background": saved.get("background", ours["background"]),
         "transformers": _transformers(agent, ours["transformers"], saved.get("transformers", {})),

@@ -64,8 +64,7 @@ def read(given: Mapping[str, Any], config_types: Sequence[type], from_file: bool
 
 def combinations(axes: Axes) -> list[dict[str, Any]]:
     """The seed changes slowest, so that a sweep which is cut short has some of everything."""
-    if (count := math.prod(map(len, axes.values()))) > MOST_RUNS:
-        raise UsageError(f"that grid has {count:,} runs, and a sweep may have {MOST_RUNS:,}.")
+    _require_few("grid", math.prod(map(len, axes.values())))
     names = sorted(axes, key=lambda name: (name != "seed", name != "env", name != "agent"))
     rows = itertools.product(*(axes[name] for name in names))
     return [dict(zip(names, row, strict=True)) for row in rows]
@@ -80,8 +79,7 @@ def ablations(axes: Axes) -> list[dict[str, Any]]:
         if name not in ("env", "seed")
         for value in values[1:]
     ]
-    if (count := len(trials) * len(axes["env"]) * len(axes["seed"])) > MOST_RUNS:
-        raise UsageError(f"that ablation has {count:,} runs, and a sweep may have {MOST_RUNS:,}.")
+    _require_few("ablation", len(trials) * len(axes["env"]) * len(axes["seed"]))
     return [
         run
         for seed in axes["seed"]
@@ -97,6 +95,11 @@ def varying(runs: Iterable[Mapping[str, Any]]) -> list[str]:
         for name, value in run.items():
             seen.setdefault(name, set()).add(repr(value))
     return [name for name, values in seen.items() if len(values) > 1]
+
+
+def _require_few(what: str, runs: int) -> None:
+    if runs > MOST_RUNS:
+        raise UsageError(f"that {what} has {runs:,} runs, and a sweep may have {MOST_RUNS:,}.")
 
 
 def _lists(name: str, words: list[Any], from_file: bool) -> list[Any]:
