@@ -97,11 +97,11 @@ class AgentConfig(AtariProtocol):
 
     @classmethod
     def giving_way(
-        cls, defaults: Mapping[str, Any], given: Mapping[str, Any], sees_a_game: bool
+        cls, defaults: Mapping[str, Any], given: Mapping[str, Any], is_transformed: bool
     ) -> dict[str, Any]:
         """Other values for those of an agent's `defaults` that would bend what was `given`.
 
-        It `sees_a_game` if its observations are an Atari screen, with no code of a user's between.
+        It `is_transformed` if a transformer of the user's changes its observations.
         """
         return {}
 

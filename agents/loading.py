@@ -55,7 +55,6 @@ def load(
     for name in settings.with_role(kind.config_type, "machine"):
         del inherited[name]
     loaded = rebuild(kind, env or stored.env or "", inherited, given)
-    model_file.require_same_meaning(path, values["config"], loaded.config)
     with model_file.taking_weights(path, values, loaded.config):
         loaded.set_state(values)
     starts = settings.with_role(kind.config_type, "start")

@@ -309,6 +309,7 @@ def test_an_n_or_a_gamma_that_is_given_holds_from_the_start(given, wanted):
         ({"tau": 1}, {"target_sync": 1_000}),
         ({"lr_schedule": "cosine", "lr_steps": 9}, {"lr_final": 0.1}),
         ({"transformers": [agents.transformers.NormalizeObservations()]}, {"image_shift": 0}),
+        ({"normalize_observations": True}, {"image_shift": 0}),
     ],
 )
 def test_the_default_recipe_gives_way_to_what_is_asked_for(given, wanted):
@@ -335,6 +336,11 @@ def test_it_shifts_only_a_games_screen():
     board = gymnasium.spaces.Box(0, 1, (32, 32, 3))
     config = agents.DQN(functools.partial(Toy, board)).config
     assert (config.preset, config.image_shift) == ("general", 0)
+
+    class Shifting(agents.DQN):
+        switches = {"image_shift": 2}  # noqa: RUF012
+
+    assert Shifting(functools.partial(Toy, board)).config.image_shift == 2
 
 
 def test_padding_is_refused_where_the_default_network_pads_itself():

@@ -134,6 +134,8 @@ def test_it_starts_another_agent_by_the_new_default_with_no_word(env, in_a_new_f
         ({"env": "breakout"}, False, "was trained on breakout"),
         ({"env": "pong", "input_scaling": "unit"}, False, "would change what the weights"),
         ({"env": "pong", "input_scaling": "unit"}, True, "would change what the weights"),
+        ({"env": "pong", "normalize_observations": True}, True, "the same transformers"),
+        ({"env": "pong", "noisy": True}, False, "Use noisy=True"),
     ],
 )
 def test_a_refused_model_leaves_the_agent_as_it_was(old, torso_only, why, in_a_new_folder):
@@ -143,3 +145,13 @@ def test_a_refused_model_leaves_the_agent_as_it_was(old, torso_only, why, in_a_n
     with pytest.raises(agents.UsageError, match=why):
         agent.init_from("old.safetensors", torso_only=torso_only)
     assert (agent.online, agent.config.network) == (network, "whole-small")
+
+
+def test_and_it_then_learns_as_if_nothing_had_been_tried(in_a_new_folder):
+    agents.DoubleDQN("pong", preset="laptop", noisy=True).save("old.safetensors")
+    quick = {"buffer_size": 100, "learning_starts": 88, "batch_size": 2, "workers": 1}
+    with agents.DoubleDQN("pong", **quick) as agent, agents.DoubleDQN("pong", **quick) as twin:
+        with pytest.raises(agents.UsageError):
+            agent.init_from("old.safetensors")
+        np.testing.assert_equal(*(x.learn(104).online.get_state() for x in (agent, twin)))
+        assert agent.updates == 4

@@ -84,7 +84,7 @@ class DQNConfig(
 
     @classmethod
     def giving_way(
-        cls, defaults: Mapping[str, Any], given: Mapping[str, Any], sees_a_game: bool
+        cls, defaults: Mapping[str, Any], given: Mapping[str, Any], is_transformed: bool
     ) -> dict[str, Any]:
         """Whoever asks only for `n_step=1` or `target_sync=1000` means 1-step returns, and a copy.
 
@@ -101,11 +101,11 @@ class DQNConfig(
             ("gamma" in asked and not is_annealed, "gamma_start", 0.0),
             ("target_sync" in asked, "tau", 1.0),
             (asked.get("tau") == 1, "target_sync", DQNConfig.target_sync),
-            (not sees_a_game, "image_shift", 0),  # It would change what a board or a map says.
-            (not sees_a_game or "image_shift" in asked, "shift_until", 0),
+            ("image_shift" in asked, "shift_until", 0),
             ("lr_schedule" in asked, "lr_final", DQNConfig.lr_final),
             ("optimizer" in asked, "weight_decay", 0.0),
             (asked.get("shared_bias"), "dueling", False),
+            (is_transformed or asked.get("normalize_observations"), "image_shift", 0),
         ]
         return {name: value for holds, name, value in parts if holds and name not in asked}
 
@@ -374,6 +374,8 @@ def preset_for(agent: Any, task: Task, given: dict[str, Any], on_gpu: bool) -> d
     values: dict[str, Any] = {"preset": name} | PRESETS[name]
     if "preset" not in given or (task.game and not task.has_images):
         values |= network
+    if name in DEFAULT_RECIPES and not (task.game and task.has_images and not task.wrappers):
+        values["image_shift"] = 0  # A shift would change what a board or a map says.
     if task.game == "pong":
         values |= ON_PONG.get(name, {})
     if name == "nature" and given.get("double"):

@@ -315,15 +315,12 @@ class Agent(abc.ABC):
             model_file.require_fit(
                 file, values, self.task.name, self.actions.count, allow_other_env
             )
-        theirs = transfer.torso_settings(values) if torso_only else values["config"]
-        model_file.require_same_meaning(file, theirs, self.config)
-        if shape := transfer.shape_to_take(self, self._chosen, file, values, torso_only):
-            self.config = dataclasses.replace(self.config, **shape)
-            self.set_up(self.interface.transformers)
-        if torso_only:
-            values = transfer.with_torso_of(self, file, values)
-        with model_file.taking_weights(file, values, self.config):
-            self.set_model(values)
+        shape = transfer.shape_to_take(self, self._chosen, file, values, torso_only)
+        with transfer.built_again(self, shape, file):
+            if torso_only:
+                values = transfer.with_torso_of(self, file, values)
+            with model_file.taking_weights(file, values, self.config):
+                self.set_model(values)
         self._origin = {"init_from": str(file.resolve()), "allow_other_env": allow_other_env}
         self._origin |= {"torso_only": True} if torso_only else {}
         self.after_init_from(is_same_env=values["env"] == self.task.name)

@@ -124,9 +124,7 @@ def suitable_defaults(
     """The task takes its view first, since all the others depend on that."""
     view = viewing.take_view(kind, task, asked, own := list(own), has_own_torso)
     suitable = kind.defaults(task, asked, on_gpu) | kind.switches | task.rules_inside
-    is_reshaped = task.wrappers or any_changes(own, "observations")
-    sees_a_game = bool(task.game and task.has_images and not is_reshaped)
-    suitable |= kind.config_type.giving_way(suitable, asked, sees_a_game)
+    suitable |= kind.config_type.giving_way(suitable, asked, any_changes(own, "observations"))
     suitable |= {"view": view} | ({"normalize_observations": False} if task.keyed else {})
     if not task.game or task.wrappers:
         suitable.setdefault("action_masks", viewing.can_obey_masks(kind, asked, own))

@@ -109,21 +109,18 @@ def require_fit(
         )
 
 
-def require_same_meaning(file: Path, stored: dict[str, Any], config: AgentConfig) -> None:
-    """Under another scaling the weights would fit, and give nonsense."""
-    with state.reading(file):
-        other = _difference("meaning", {"view": "plain"} | stored, config)
-    if other:
-        raise Mismatch(other[0], f" would change what the weights in {file} mean.", *other[1:])
-
-
 @contextlib.contextmanager
 def taking_weights(file: Path, values: state.State, config: AgentConfig) -> Iterator[None]:
-    """If they do not fit, say why."""
+    """Under another scaling they would fit, and give nonsense. If they do not fit, say why."""
     with state.reading(file):
+        other_meaning = _difference("meaning", {"view": "plain"} | values["config"], config)
         # A file from before a setting has its default.
         other_shape = _difference(
             "model", settings.defaults(type(config)) | values["config"], config
+        )
+    if other_meaning:
+        raise Mismatch(
+            other_meaning[0], f" would change what the weights in {file} mean.", *other_meaning[1:]
         )
     try:
         with state.reading(file):

@@ -1,6 +1,9 @@
 """Starting from a saved agent, which may have had another network, head or set of actions."""
 
+import contextlib
+import dataclasses
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -25,21 +28,30 @@ def shape_to_take(
     names = settings.with_role(NetworkConfig, "model") | (set() if torso_only else {"dueling"})
     names = (names & settings.names(kind)) - chosen
     theirs = settings.defaults(kind) | Stored.of_model(file, saved).only(names).settings(kind)[0]
-    shape = {n: theirs[n] for n in sorted(names) if theirs[n] != getattr(agent.config, n)}
-    if shape:
-        said = [part for each in shape.items() for part in (Setting(*each), ", ")]
-        advice = (
-            f"as {file} has it. What was done to it since it was made, such as freezing a layer or "
-            "setting a rate, is lost. Make it with those settings to keep that."
-        )
-        warnings.warn(RunWarning("the agent is built again, with ", *said, advice), stacklevel=3)
-    return shape
+    return {n: theirs[n] for n in sorted(names) if theirs[n] != getattr(agent.config, n)}
 
 
-def torso_settings(saved: State) -> dict[str, Any]:
-    shared = settings.defaults(NetworkConfig)  # A file from before a setting has its default.
-    del shared["normalize_rewards"]
-    return {name: saved["config"].get(name, default) for name, default in shared.items()}
+@contextlib.contextmanager
+def built_again(agent: Any, shape: dict[str, Any], file: Path) -> Iterator[None]:
+    """With the settings in `shape`, if any. If the block refuses the model, that is undone."""
+    if not shape:
+        yield
+        return
+    before = dict(vars(agent))
+    try:
+        agent.config = dataclasses.replace(agent.config, **shape)
+        agent.set_up(agent.interface.transformers)
+        yield
+    except Exception:
+        vars(agent).clear()
+        vars(agent).update(before)
+        raise
+    said = [part for each in shape.items() for part in (Setting(*each), ", ")]
+    advice = (
+        f"as {file} has it. What was done to it since it was made, such as freezing a layer or "
+        "setting a rate, is lost. Make it with those settings to keep that."
+    )
+    warnings.warn(RunWarning("the agent is built again, with ", *said, advice), stacklevel=4)
 
 
 def with_torso_of(agent: Any, file: Path, saved: State) -> State:
@@ -57,9 +69,11 @@ def with_torso_of(agent: Any, file: Path, saved: State) -> State:
         # What the saved torso lacks is left out, so that loading says so.
         if name in saved["network"] or name.endswith(NOISE) or not name.startswith(TORSO)
     }
+    shared = settings.defaults(NetworkConfig)  # A file from before a setting has its default.
+    del shared["normalize_rewards"]
     return ours | {
         "env": saved["env"],
-        "config": ours["config"] | torso_settings(saved),
+        "config": ours["config"] | {n: saved["config"].get(n, x) for n, x in shared.items()},
         "network": network,
         "background": saved.get("background", ours["background"]),
         "transformers": _transformers(agent, ours["transformers"], saved.get("transformers", {})),
