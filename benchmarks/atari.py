@@ -25,8 +25,9 @@ from nnet_tools.sweep.matching import changed_settings
 PAGE = ROOT / "docs" / "results.md"
 SIFTED_ON = "boxing pong assault breakout"
 GAMES = f"{SIFTED_ON} freeway kung_fu_master name_this_game road_runner"
-SEEDS, MORE_ON_PONG = "4", "5 6 7 8"
+SEEDS, MORE_ON_PONG = "4 5", "6 7 8"
 """Seeds 0 to 3 chose the recipe."""
+LONG_GAMES, LONG_SEED = "boxing assault breakout", "4"
 
 DRQ = {
     "assault": 580,
@@ -62,15 +63,16 @@ def markdown(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "\n".join([lines[0], "|---" * len(heading) + "|", *lines[1:]])
 
 
+def dopamine(agent: str, game: str) -> float:
+    """Its mean return in training, over the last quarter of 1M steps."""
+    (source,) = (each for each in quoted.SOURCES if each.column == f"dopamine_{agent}")
+    return dict(source.points(game))[1_000_000]
+
+
 def games_table(runs: Sequence[Run]) -> str:
     games = sorted({run.game for run in runs})
     by_game = {game: [run for run in runs if run.game == game] for game in games}
-    dqn, iqn = (
-        {game: dict(source.points(game))[1_000_000] for game in by_game}
-        for column in ("dopamine_dqn", "dopamine_iqn")
-        for source in quoted.SOURCES
-        if source.column == column
-    )
+    dqn, iqn = ({game: dopamine(agent, game) for game in games} for agent in ("dqn", "iqn"))
     ours = [
         {game: np.array([measure(run) for run in each]) for game, each in by_game.items()}
         for measure in (lambda run: run.evaluation, Run.last_quarter)
@@ -98,6 +100,14 @@ def pong_table(runs: Sequence[Run]) -> str:
     return markdown(["Pong, seed", *(str(run.config["seed"]) for run in runs)], rows)
 
 
+def long_table(runs: Sequence[Run]) -> str:
+    rows = []
+    for run in sorted(runs, key=lambda run: run.game):
+        scores = [run.last_quarter(0.5), run.last_quarter(), dopamine("iqn", run.game)]
+        rows.append([run.game.title(), *map(score, [*scores, run.evaluation])])
+    return markdown(["Game", "Last quarter of 500k", "Of 1M", "IQN's", "Our evaluation"], rows)
+
+
 def _iqm(scores: dict[str, np.ndarray]) -> str:
     sample = {game: reference.human_normalised(game, each) for game, each in scores.items()}
     value, low, high = statistics.bootstrap(statistics.interquartile_mean, sample)
@@ -109,9 +119,9 @@ def main() -> None:
     parser.add_argument("--runs", type=Path, default=Path("runs/results"), help="their folder")
     folder = parser.parse_args().runs
 
-    def runs_of(name: str, games: str, seeds: str) -> list[Run]:
-        flags = f"--device cpu --env {games} --seed {seeds} -n 200k"
-        runs = played(f"general/{name}", flags, folder / "games")
+    def runs_of(name: str, games: str, seeds: str, steps: str = "200k") -> list[Run]:
+        flags = f"--device cpu --env {games} --seed {seeds} -n {steps}"
+        runs = played(f"general/{name}", flags, folder / steps)
         for run in runs:
             require_todays_defaults(run)
         return runs
@@ -120,6 +130,7 @@ def main() -> None:
     table.rewrite(PAGE, "games", games_table(games))
     pong = [run for run in games if run.game == "pong"] + runs_of("pong", "pong", MORE_ON_PONG)
     table.rewrite(PAGE, "pong", pong_table(pong))
+    table.rewrite(PAGE, "long", long_table(runs_of("long", LONG_GAMES, LONG_SEED, "1M")))
 
 
 if __name__ == "__main__":

@@ -148,6 +148,11 @@ def test_the_table_of_games_has_each_seed_the_published_scores_and_their_iqm():
     assert re.findall(r"\*\*([\d.]+)\*\*", iqm)[:2] == ["0.75", "0.38"]
 
 
+def test_a_long_run_is_set_beside_iqn_over_the_same_steps():
+    run = atari_run("boxing", [9, 9, 9, 4, 9, 9, 30, 31], 57.8)
+    assert atari.long_table([run]).splitlines()[-1] == "| Boxing | 4.0 | 30.5 | 34.2 | 57.8 |"
+
+
 def test_a_table_takes_no_run_that_has_other_settings_than_todays():
     today = json.loads(json.dumps(vars(agents.DoubleDQN("boxing", seed=1).config)))
     atari.require_todays_defaults(atari_run("boxing", [0], 0, **today | {"threads": 64}))
