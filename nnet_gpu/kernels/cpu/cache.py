@@ -11,6 +11,7 @@ import hashlib
 import os
 import shutil
 import stat
+import sys
 import tempfile
 import warnings
 from collections.abc import Callable
@@ -91,6 +92,8 @@ def _is_ours(status: os.stat_result, may_be_sticky: bool = False) -> bool:
 
 def _is_our_own_group(number: int) -> bool:
     """Many systems give each user a group of their name, and let it write to all their files."""
+    if sys.platform == "win32":
+        return False
     import grp
     import pwd
 
