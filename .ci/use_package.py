@@ -12,7 +12,7 @@ import nnet_gpu
 import nnet_tools
 from nnet_gpu.kernels import sources
 
-SHORT = "--learning-starts 40 --batch-size 4 --eval-episodes 1 --max-episode-frames 200"
+SHORT = "--learning-starts 40 --batch-size 4 --eval-episodes 1 --max-episode-frames 100"
 COMMANDS = [
     "doctor",
     f"train --config pong.yaml -n 240 --workers 2 --run-dir pong {SHORT}",
