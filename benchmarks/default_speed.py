@@ -33,7 +33,7 @@ def seconds_a_step(runs: dict[str, dict[str, Any]]) -> dict[str, float]:
     with contextlib.ExitStack() as closing:
         contenders = {}
         for name, run in runs.items():
-            given = run | {"epsilon_steps": 0, "device": "cpu"}
+            given: dict[str, Any] = run | {"epsilon_steps": 0, "device": "cpu"}
             agent: Any = closing.enter_context(agent_named(given.pop("agent", "ddqn"))(**given))
             agent.learn(agent.config.learning_starts + STEPS)
             contenders[name] = Contender(functools.partial(agent.learn, STEPS), pieces=STEPS)
